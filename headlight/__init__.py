@@ -1,0 +1,1 @@
+"""Train reinforcement-learning agents on machines with a GPU and no screen."""

@@ -1,0 +1,5 @@
+import sys
+
+from headlight.cli import main
+
+sys.exit(main())

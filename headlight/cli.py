@@ -1,0 +1,47 @@
+"""The `headlight` command."""
+
+import difflib
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from xorg.errors import HeadlightError
+
+# Each is imported only when it runs, so the light commands never wait for torch.
+COMMANDS = {
+    "train": "train agents in a Unity build, the Editor, Gymnasium or the demo",
+    "check": "print the resolved config without starting anything",
+    "preflight": "prove that rendering and CUDA work, or say how to mend them",
+    "exec": "run any program on a headless display",
+    "explain": "find the cause and the fix in a log",
+    "xorg-conf": "print an xorg.conf for running X on the host",
+}
+
+
+def _usage() -> str:
+    rows = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: headlight COMMAND [--help] ...\n\n{rows}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if name == "--version":
+        print(f"headlight {version('headlight-rl')}")
+        return 0
+    if name not in COMMANDS:
+        nearest = difflib.get_close_matches(name, COMMANDS, n=1)
+        hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+        print(f"headlight: no command '{name}'.{hint}\n\n{_usage()}", file=sys.stderr)
+        return 2
+    try:
+        command = importlib.import_module(f"headlight.commands.{name.replace('-', '_')}")
+        return int(command.main(arguments))
+    except HeadlightError as error:
+        print(f"headlight: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""Environments, storage, networks, algorithms, the loop and reports."""

@@ -1,0 +1,1 @@
+"""GPUs, display servers and preflight checks. Nothing here imports torch."""

@@ -1,0 +1,5 @@
+"""The one error type that reaches users."""
+
+
+class HeadlightError(Exception):
+    """A fault that the user can mend. The message names the cause and the next move."""

@@ -1,0 +1,57 @@
+"""Child processes that cannot outlive their parent."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+
+class Tethered:
+    """A child in a process group of its own, which the kernel ends when this process dies.
+
+    The child holds the read end of a pipe that is set to signal its whole group on end of file.
+    Unlike a parent-death signal, that reaches grandchildren, and does not fire when only the
+    starting thread ends.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        pass_fds: Sequence[int] = (),
+        death_signal: int = signal.SIGKILL,
+        **popen_options: Any,
+    ) -> None:
+        watched, held = os.pipe()
+        self._held = os.fdopen(held, "wb", buffering=0)
+        try:
+            self.process: subprocess.Popen[Any] = subprocess.Popen(
+                command, pass_fds=(*pass_fds, watched), start_new_session=True, **popen_options
+            )
+            fcntl.fcntl(watched, fcntl.F_SETOWN, -self.process.pid)
+            fcntl.fcntl(watched, fcntl.F_SETSIG, death_signal)
+            fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+        except BaseException:
+            self._held.close()
+            raise
+        finally:
+            os.close(watched)
+
+    def stop(self, grace_s: float = 0.0, first_signal: int | None = None) -> None:
+        """Give the child `grace_s` to end, after `first_signal` if any, then kill its group."""
+        if self._held.closed:
+            return
+        if first_signal is not None:
+            self._signal_group(first_signal)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(grace_s)
+        self._signal_group(signal.SIGKILL)
+        self.process.wait()
+        self._held.close()
+
+    def _signal_group(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
