@@ -1,0 +1,39 @@
+"""Make other programs' logs safe and simple to search."""
+
+import os
+import re
+from pathlib import Path
+
+# Causes stand near the start of a log and last words at its end, so the middle can go.
+MAX_LOG_CHARS = 2 << 20
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
+_COMPOSE_PREFIX = re.compile(r"^[\w.-]{1,80} {1,40}\| ", re.MULTILINE)
+_XORG_PREFIX = re.compile(
+    r"^[ \t]{0,40}(?:\[ {0,10}\d{1,10}\.\d{1,6}\] ?)?"
+    r"(?:\((?:EE|WW|II|\*\*|--|==)\) ?)?(?:NVIDIA\([\w-]{1,10}\):)?",
+    re.MULTILINE,
+)
+
+
+def plain(text: str) -> str:
+    """`text` within the size limit, without colours or Compose's line prefixes."""
+    if len(text) > MAX_LOG_CHARS:
+        half = MAX_LOG_CHARS // 2
+        text = f"{text[: half - 1]}\n{text[-half:]}"
+    return _COMPOSE_PREFIX.sub("", _COLOUR.sub("", text).replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    """Undo line wrapping: NVIDIA's X driver spreads one message over several prefixed lines."""
+    return " ".join(_XORG_PREFIX.sub("", plain(text)).split())
+
+
+def read_log(path: Path) -> str:
+    """The start and the end of a file of any size."""
+    half = MAX_LOG_CHARS // 2
+    with path.open("rb") as log:
+        start = log.read(half)
+        if log.seekable() and os.fstat(log.fileno()).st_size > MAX_LOG_CHARS:
+            log.seek(-half, os.SEEK_END)
+        return (start + log.read(half)).decode(errors="replace")

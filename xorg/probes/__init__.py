@@ -1,0 +1,1 @@
+"""Programs that touch a driver. Each runs in its own process and prints one line of JSON."""

@@ -1,0 +1,68 @@
+"""List the GPUs that NVML sees."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+
+def _optional(call: Callable[..., Any], *arguments: Any, default: Any = None) -> Any:
+    # Consumer cards, MIG and old drivers each refuse a different set of calls.
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError:
+        return default
+
+
+def _describe(index: int) -> dict[str, Any]:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    load = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    return {
+        "index": index,
+        "name": pynvml.nvmlDeviceGetName(handle),
+        "uuid": pynvml.nvmlDeviceGetUUID(handle),
+        "bus_id": pynvml.nvmlDeviceGetPciInfo(handle).busId,
+        "capability": _optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
+        "display_active": bool(_optional(pynvml.nvmlDeviceGetDisplayActive, handle)),
+        "mig": bool(_optional(pynvml.nvmlDeviceGetMigMode, handle, default=[0])[0]),
+        "memory_bytes": None if memory is None else memory.total,
+        "load_percent": None if load is None else load.gpu,
+    }
+
+
+def _inventory() -> dict[str, Any]:
+    pynvml.nvmlInit()
+    try:
+        gpus, faults = [], []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                gpus.append(_describe(index))
+            except pynvml.NVMLError as error:
+                faults.append(f"GPU {index}: {error}")
+        return {
+            "gpus": gpus,
+            "driver": pynvml.nvmlSystemGetDriverVersion(),
+            "cuda": _optional(pynvml.nvmlSystemGetCudaDriverVersion),
+            "error": "; ".join(faults),
+        }
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def main() -> None:
+    try:
+        answer = _inventory()
+    except pynvml.NVMLError as error:
+        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        answer = {
+            "gpus": [],
+            "error": f"Failed to initialize NVML: {error}",
+            "driver_absent": error.value in absent,
+        }
+    print(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main()
