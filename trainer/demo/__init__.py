@@ -1,0 +1,1 @@
+"""The built-in scene: an OpenGL program that speaks the ML-Agents wire protocol."""

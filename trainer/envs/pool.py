@@ -1,0 +1,163 @@
+"""Many environments, each in a worker process, behind one `recv` and one `send`."""
+
+import select
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from trainer.envs.host import Host, Launch
+from trainer.envs.logs import explain_logs, unused_log
+from trainer.envs.restarts import RestartQuota
+from trainer.envs.steps import Actions, Failure, Stat, Steps
+from trainer.envs.worker_process import SurroundingsOf, WorkerProcess
+from xorg.errors import HeadlightError
+
+_QUIT_GRACE_S = 1.0
+# A short step deadline must not cut off the start of Python and the player.
+_LEAST_START_S = 10.0
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    log_dir: Path
+    workers: int = 1
+    seed: int = 0
+    timeout_s: float = 60.0
+    quota: RestartQuota = field(default_factory=RestartQuota)
+
+
+@dataclass(slots=True)
+class Arrivals:
+    steps: list[Steps] = field(default_factory=list)
+    stats: list[Stat] = field(default_factory=list)
+    lost_workers: list[int] = field(default_factory=list)  # their open episodes will never go on
+
+
+class Pool:
+    def __init__(
+        self,
+        host: Host,
+        settings: PoolSettings,
+        surroundings_of: SurroundingsOf,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.settings = settings
+        self._host = host
+        self._surroundings_of = surroundings_of
+        self._warn = warn
+        self._running: dict[int, WorkerProcess] = {}
+        self._by_fd: dict[int, WorkerProcess] = {}
+        self._poll = select.poll()
+        self._start_at = dict.fromkeys(range(settings.workers), 0.0)
+        self._launches = 0
+        self._quotas = [replace(settings.quota) for _ in range(settings.workers)]
+        self._working_since: dict[int, float] = {}
+        self._has_worked = False
+        self._unanswered: list[WorkerProcess] = []
+        self._lost: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start_due(self) -> None:
+        """Launch the workers that are not running, unless they are backing off."""
+        for worker in [w for w, at in self._start_at.items() if at <= time.monotonic()]:
+            del self._start_at[worker]
+            log = unused_log(self.settings.log_dir, worker)
+            seed = (self.settings.seed + self._launches) % 2**31
+            self._launches += 1
+            launch = Launch(worker, self.settings.workers, seed, log)
+            process = WorkerProcess(self._host, launch, self._surroundings_of(worker))
+            self._running[worker] = self._by_fd[process.fileno()] = process
+            self._poll.register(process, select.POLLIN)
+
+    def recv(self, wait_s: float) -> Arrivals:
+        """The steps of whoever is ready, or nothing after `wait_s`. Call `send` next."""
+        if self._start_at:
+            self.start_due()
+        arrivals = Arrivals()
+        for fd, _ in self._poll.poll(wait_s * 1000):
+            self._read(self._by_fd[fd], arrivals)
+        self._enforce_deadlines()
+        arrivals.lost_workers, self._lost = self._lost, []
+        return arrivals
+
+    def send(self, decisions: Iterable[tuple[Steps, Actions]]) -> None:
+        replies: dict[int, dict[str, Actions]] = {p.launch.worker: {} for p in self._unanswered}
+        for steps, actions in decisions:
+            replies[steps.worker][steps.group] = actions
+        for process in self._unanswered:
+            process.reply(replies[process.launch.worker])
+        self._unanswered.clear()
+
+    def log_of(self, worker: int) -> Path:
+        return self._running[worker].launch.log
+
+    def replace_worker(self, worker: int) -> None:
+        """Start a worker afresh through no fault of its own, as when its display has died."""
+        if worker in self._running:
+            self._remove(self._running[worker])
+        self._start_at[worker] = 0.0
+
+    def close(self) -> None:
+        for process in self._running.values():
+            process.reply(None)
+        deadline = time.monotonic() + _QUIT_GRACE_S
+        for process in list(self._running.values()):
+            self._remove(process, max(0.0, deadline - time.monotonic()))
+        self._start_at.clear()
+
+    def _read(self, process: WorkerProcess, arrivals: Arrivals) -> None:
+        message, worker = process.receive(), process.launch.worker
+        if isinstance(message, Failure):
+            self._fail(process, message)
+            return
+        if not process.has_delivered:
+            self._working_since[worker] = time.monotonic()
+            self._has_worked = True
+        self._unanswered.append(process)
+        arrivals.steps += process.steps_of(message)
+        arrivals.stats += message.stats
+        for warning in message.warnings:
+            self._warn(f"{self._host.title(worker)}: {warning}")
+
+    def _enforce_deadlines(self) -> None:
+        now, timeout_s = time.monotonic(), self.settings.timeout_s
+        for process in [p for p in self._running.values() if now - p.waiting_since > timeout_s]:
+            allowed_s = timeout_s if process.has_delivered else max(timeout_s, _LEAST_START_S)
+            if process in self._unanswered or now - process.waiting_since <= allowed_s:
+                continue
+            what = "stopped answering for" if process.has_delivered else "did not connect within"
+            reason = f"It {what} {allowed_s:g} s. If it is only slow, raise --timeout-wait."
+            self._fail(process, Failure(reason, restart_may_help=True))
+
+    def _fail(self, process: WorkerProcess, failure: Failure) -> None:
+        now, worker = time.monotonic(), process.launch.worker
+        worked_for_s = now - self._working_since[worker] if process.has_delivered else 0.0
+        self._remove(process)
+        title, quota = self._host.title(worker), self._quotas[worker]
+        quota.record(now, worked_for_s)
+        if not self._has_worked:
+            headline = f"{title} could not start."
+        elif not (failure.restart_may_help and self._host.restartable):
+            headline = f"{title} cannot go on."
+        elif refusal := quota.refusal():
+            headline = f"{title} is not restarted again, because {refusal}."
+        else:
+            self._start_at[worker] = now + quota.delay_s()
+            self._warn(f"{title} failed and is being restarted. {failure.reason}")
+            return
+        # The reason goes last: where an environment raised, that is its own error.
+        logs = explain_logs(process.launch.log)
+        raise HeadlightError("\n".join(filter(None, [headline, logs, failure.reason])))
+
+    def _remove(self, process: WorkerProcess, grace_s: float = 0.0) -> None:
+        self._poll.unregister(process)
+        del self._by_fd[process.fileno()], self._running[process.launch.worker]
+        self._lost.append(process.launch.worker)
+        process.stop(grace_s)

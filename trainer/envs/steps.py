@@ -1,0 +1,100 @@
+"""What crosses between a worker and the trainer."""
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trainer.envs.spec import BehaviourSpec
+
+Allocate = Callable[[tuple[int, ...], str], np.ndarray]
+
+
+@dataclass(slots=True)
+class Steps:
+    """One message's N entries for one behaviour. The first `ended` are last observations of
+    episodes, and the rest wait for actions. One agent can be in both parts, under two keys.
+
+    The arrays are views of shared memory, valid until the worker gets its reply.
+    """
+
+    spec: BehaviourSpec
+    worker: int
+    group: str  # the environment's own name for these agents, such as "Striker?team=1"
+    ended: int
+    agent: np.ndarray  # [N] small keys, unique among the pool's open episodes
+    obs: tuple[np.ndarray, ...]  # [N, *sensor.shape]
+    reward: np.ndarray  # [N] earned by each agent's previous action
+    terminated: np.ndarray  # [N] a real end; an ended entry without it was truncated
+    allowed: np.ndarray  # [N, sum(branches)]
+    spoiled: np.ndarray  # [N] held NaN or infinity, which is now zero
+    episode_return: np.ndarray  # [ended] NaN where the episode was spoiled
+    episode_length: np.ndarray  # [ended]
+
+    @classmethod
+    def lay_out(
+        cls, allocate: Allocate, spec: BehaviourSpec, worker: int, group: str, n: int, ended: int
+    ) -> "Steps":
+        """Both ends call this with the same numbers, so only those need to be sent."""
+        return cls(
+            spec,
+            worker,
+            group,
+            ended,
+            agent=allocate((n,), "int64"),
+            obs=tuple(allocate((n, *sensor.shape), sensor.dtype) for sensor in spec.sensors),
+            reward=allocate((n,), "float32"),
+            terminated=allocate((n,), "bool"),
+            allowed=allocate((n, sum(spec.branches)), "bool"),
+            spoiled=allocate((n,), "bool"),
+            episode_return=allocate((ended,), "float64"),
+            episode_length=allocate((ended,), "int64"),
+        )
+
+    @property
+    def deciding(self) -> int:
+        return len(self.agent) - self.ended
+
+
+class Actions(NamedTuple):
+    continuous: np.ndarray  # [deciding, continuous] in -1..1
+    discrete: np.ndarray  # [deciding, branches]
+
+
+class Aggregation(enum.IntEnum):
+    """How values are combined over a summary period, numbered as on the stats side channel."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+class Stat(NamedTuple):
+    tag: str
+    value: float
+    aggregation: Aggregation
+
+    def is_finite(self) -> bool:
+        return math.isfinite(self.value)
+
+
+class Delivery(NamedTuple):
+    """A worker's word that its shared memory holds new steps."""
+
+    new_specs: dict[str, BehaviourSpec]  # by group
+    blocks: list[tuple[str, int, int]]  # group, entries, ended; in memory order
+    stats: list[Stat]
+    warnings: list[str]
+
+
+class Failure(NamedTuple):
+    reason: str
+    restart_may_help: bool
+
+
+class EnvironmentLost(Exception):
+    """The environment crashed or quit. A new one may do better."""

@@ -1,0 +1,36 @@
+"""The program that each worker process runs."""
+
+import pickle
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+
+from trainer.envs.arena import Arena
+from trainer.envs.steps import EnvironmentLost, Failure
+from trainer.envs.uplink import Uplink
+from xorg.errors import HeadlightError
+
+
+def main() -> None:
+    connection_fd, arena_fd = map(int, sys.argv[1:])
+    connection = Connection(connection_fd)
+    host, launch = pickle.loads(connection.recv_bytes())
+    uplink = Uplink(connection, Arena(arena_fd), launch.worker, launch.workers)
+    try:
+        host.run(uplink, launch)
+        return
+    except HeadlightError as error:
+        failure = Failure(str(error), restart_may_help=False)
+    except EnvironmentLost as error:
+        failure = Failure(str(error), restart_may_help=True)
+    except Exception:
+        failure = Failure(f"It raised:\n{traceback.format_exc().rstrip()}", restart_may_help=True)
+    sys.stdout.flush()
+    uplink.send(failure)
+    # Closing a socket with unread data resets it, and the failure would be lost. The pool kills us.
+    signal.pause()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The ML-Agents wire protocol, on both ends."""

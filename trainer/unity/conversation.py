@@ -1,0 +1,98 @@
+"""The trainer's half of the dialogue with one player."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+
+from trainer.envs.steps import Aggregation, EnvironmentLost
+from trainer.envs.uplink import Uplink
+from trainer.unity import messages, side_channels
+from trainer.unity.behaviour import BehaviourCodec
+from trainer.unity.messages import Proto
+from trainer.unity.observations import FloatImageOrder, Layout
+from xorg.errors import HeadlightError
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the player is told, and how it is understood."""
+
+    engine: Mapping[str, float] = field(default_factory=dict)
+    num_areas: int = 1
+    float_image_order: FloatImageOrder = "auto"
+
+
+class Conversation:
+    def __init__(self, uplink: Uplink, terms: Terms, seed: int, worker: int) -> None:
+        self.has_begun = False
+        self._uplink = uplink
+        self._terms = terms
+        self._seed = seed
+        self._worker = worker
+        self._has_reset = False
+        self._hybrid = True
+        self._layout = Layout.of_package("")
+        self._brains: dict[str, Proto] = {}
+        self._codecs: dict[str, BehaviourCodec] = {}
+
+    def answer(self, request: Proto) -> Proto | None:
+        """The reply to one call, or None when the trainer is done."""
+        if request.header.status != messages.STATUS_OK:
+            raise EnvironmentLost("It quit by itself.")
+        reply = messages.UnityMessage()
+        reply.header.status = messages.STATUS_OK
+        output, answer = request.unity_output, reply.unity_input
+        if not self.has_begun:
+            self._greet(output.rl_initialization_output, answer.rl_initialization_input)
+        elif not self._has_reset:
+            self._has_reset = True
+            answer.rl_input.command = messages.COMMAND_RESET
+            answer.rl_input.side_channel = side_channels.engine_message(self._terms.engine)
+        elif not self._step(output, answer.rl_input):
+            return None
+        return reply
+
+    def _greet(self, hello: Proto, answer: Proto) -> None:
+        theirs = hello.communication_version
+        if theirs.partition(".")[0] != messages.API_VERSION.partition(".")[0]:
+            raise HeadlightError(
+                f"It speaks ML-Agents API '{theirs}', and headlight speaks {messages.API_VERSION}. "
+                "Rebuild it with the Unity package com.unity.ml-agents 1.0 or later."
+            )
+        self.has_begun = True
+        self._hybrid = hello.capabilities.hybridActions
+        self._layout = Layout.of_package(hello.package_version, self._terms.float_image_order)
+        answer.seed = self._seed
+        answer.num_areas = self._terms.num_areas
+        answer.communication_version = messages.API_VERSION
+        answer.package_version = version("mlagents-envs")
+        for capability in messages.CAPABILITIES:
+            setattr(answer.capabilities, capability, True)
+
+    def _step(self, output: Proto, answer: Proto) -> bool:
+        for brain in output.rl_initialization_output.brain_parameters:
+            self._brains[brain.brain_name] = brain
+        for group, agents in output.rl_output.agentInfos.items():
+            if infos := agents.value:
+                self._codec(group, infos[0]).read(infos, self._uplink)
+        data = output.rl_output.side_channel
+        stats = [
+            stat
+            for stat in (side_channels.read_stats(data) if data else ())
+            # "Most recent" has no meaning across players, so the first one speaks for all.
+            if stat.aggregation != Aggregation.MOST_RECENT or self._worker == 0
+        ]
+        if (actions := self._uplink.exchange(stats)) is None:
+            return False
+        # Even an empty rl_input must be there, or the player mixes up its waiting agents.
+        answer.SetInParent()
+        for group, chosen in actions.items():
+            BehaviourCodec.write(chosen, answer.agent_actions[group].value, hybrid=self._hybrid)
+        return True
+
+    def _codec(self, group: str, first_agent: Proto) -> BehaviourCodec:
+        if group not in self._codecs:
+            if group not in self._brains:
+                raise HeadlightError(f"It sent agents of '{group}' without announcing it.")
+            self._codecs[group] = BehaviourCodec(self._brains[group], first_agent, self._layout)
+        return self._codecs[group]

@@ -1,0 +1,59 @@
+"""Engine settings to the player, and statistics from it."""
+
+import struct
+from collections.abc import Mapping
+
+from trainer.envs.steps import Aggregation, Stat
+from trainer.unity import compat
+from xorg.errors import HeadlightError
+
+compat.install()
+
+from mlagents_envs.exception import UnityException  # noqa: E402
+from mlagents_envs.side_channel import engine_configuration_channel as engine  # noqa: E402
+from mlagents_envs.side_channel.side_channel_manager import SideChannelManager  # noqa: E402
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel  # noqa: E402
+
+
+def engine_message(settings: Mapping[str, float]) -> bytes:
+    channel = engine.EngineConfigurationChannel()
+    channel.set_configuration_parameters(**settings)
+    return bytes(SideChannelManager([channel]).generate_side_channel_messages())
+
+
+def read_stats(data: bytes) -> list[Stat]:
+    """Records of other channels are passed over."""
+    channel = StatsSideChannel()
+    for record in _records_of(channel.channel_id.bytes_le, data):
+        try:
+            SideChannelManager([channel]).process_side_channel_message(record)
+        except (UnityException, struct.error, ValueError) as error:
+            raise _damaged(str(error)) from None
+    return [
+        Stat(tag, value, Aggregation(method.value))
+        for tag, values in channel.get_and_reset_stats().items()
+        for value, method in values
+    ]
+
+
+def _records_of(channel_id: bytes, data: bytes) -> list[bytes]:
+    """The library would log every record of an unknown channel, at every step."""
+    header = struct.Struct("<16sI")
+    records, start = [], 0
+    while start < len(data):
+        if start + header.size > len(data):
+            raise _damaged("a record's header is cut off")
+        found, length = header.unpack_from(data, start)
+        end = start + header.size + length
+        if end > len(data):
+            raise _damaged("a record is cut off")
+        if found == channel_id:
+            records.append(data[start:end])
+        start = end
+    return records
+
+
+def _damaged(detail: str) -> HeadlightError:
+    return HeadlightError(
+        f"Its side channel data is damaged ({detail}). Check the build's own side channels."
+    )
