@@ -44,7 +44,7 @@ def play(client: Client, draw: Draw, agents: int) -> None:
 def main() -> int:
     parser = player_parser(__doc__)
     parser.add_argument("--agents", type=int, default=16, choices=range(1, 65), metavar="1..64")
-    parser.add_argument("--size", type=int, default=48, choices=range(20, 257), metavar="20..256")
+    parser.add_argument("--size", type=int, default=64, choices=range(20, 257), metavar="20..256")
     options = parser.parse_args()
 
     def draw_nothing(_: World, agents: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import moderngl
 import numpy as np
@@ -68,7 +69,7 @@ def _vertices() -> np.ndarray:
 class Renderer:
     def __init__(self, agents: int, size: int) -> None:
         # The versioned names are there without the development packages.
-        libraries = {"libgl": "libGL.so.1", "libx11": "libX11.so.6"}
+        libraries: dict[str, Any] = {"libgl": "libGL.so.1", "libx11": "libX11.so.6"}
         self._context = moderngl.create_context(require=320, standalone=True, **libraries)
         self._context.enable(moderngl.DEPTH_TEST)
         self._size = size

@@ -67,12 +67,13 @@ class Pool:
     def start_due(self) -> None:
         """Launch the workers that are not running, unless they are backing off."""
         for worker in [w for w, at in self._start_at.items() if at <= time.monotonic()]:
+            surroundings = self._surroundings_of(worker)  # first, as it may replace workers
             del self._start_at[worker]
             log = unused_log(self.settings.log_dir, worker)
             seed = (self.settings.seed + self._launches) % 2**31
             self._launches += 1
             launch = Launch(worker, self.settings.workers, seed, log)
-            process = WorkerProcess(self._host, launch, self._surroundings_of(worker))
+            process = WorkerProcess(self._host, launch, surroundings)
             self._running[worker] = self._by_fd[process.fileno()] = process
             self._poll.register(process, select.POLLIN)
 

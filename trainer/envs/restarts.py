@@ -31,7 +31,9 @@ class RestartQuota:
                 "(--restarts-rate-limit-n)"
             )
         if self._quick_failures > _QUICK_FAILURES_TO_STOP:
-            return f"{_QUICK_FAILURES_TO_STOP} restarts in a row did not last {_HEALTHY_AFTER_S:g} s"
+            return (
+                f"{_QUICK_FAILURES_TO_STOP} restarts in a row did not last {_HEALTHY_AFTER_S:g} s"
+            )
         return None
 
     def delay_s(self) -> float:

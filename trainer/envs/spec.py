@@ -1,7 +1,7 @@
 """What a behaviour observes and does."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -59,6 +59,14 @@ class BehaviourSpec:
             )
         if not any(sensor.size for sensor in self.sensors):
             raise HeadlightError(f"Behaviour '{self.name}' observes nothing. Give it a sensor.")
+
+    def fits(self, other: "BehaviourSpec") -> bool:
+        """Whether one policy can serve both. Sensors' names do not matter."""
+        mine, theirs = (
+            (spec.continuous, spec.branches, [replace(s, name="") for s in spec.sensors])
+            for spec in (self, other)
+        )
+        return mine == theirs
 
     def describe(self) -> str:
         sensors = ", ".join(

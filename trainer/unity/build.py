@@ -23,7 +23,9 @@ def find_player(given: str) -> Path:
     # As in mlagents-learn, "Game.exe" finds "Game.x86_64", so one command serves every platform.
     stem = path.with_suffix("") if path.suffix in (*_LINUX_SUFFIXES, *_FOREIGN_SUFFIXES) else path
     candidates = [Path(f"{stem}{suffix}") for suffix in _LINUX_SUFFIXES]
-    candidates = list(dict.fromkeys([path] * (path.suffix in _LINUX_SUFFIXES) + candidates + [path]))
+    candidates = list(
+        dict.fromkeys([path] * (path.suffix in _LINUX_SUFFIXES) + candidates + [path])
+    )
     for candidate in candidates:
         if candidate.is_file():
             return _checked(candidate)

@@ -1,0 +1,12 @@
+"""Print the config that `headlight train` would use, without starting anything."""
+
+from collections.abc import Sequence
+
+from headlight.flags import parse_run, run_parser
+from trainer.config.resolve import to_yaml
+
+
+def main(argv: Sequence[str]) -> int:
+    config, _ = parse_run(run_parser("check", __doc__), argv)
+    print(to_yaml(config), end="")
+    return 0

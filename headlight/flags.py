@@ -1,0 +1,121 @@
+"""The flags of mlagents-learn, and ours, made from the config types."""
+
+import argparse
+import difflib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from trainer.config.fields import Section
+from trainer.config.resolve import Overrides, resolve
+from trainer.config.run import (
+    CheckpointSettings,
+    EngineSettings,
+    EnvSettings,
+    RunConfig,
+    TorchSettings,
+)
+from xorg.displays import add_display_arguments
+
+_SECTIONS: dict[str, type[Section]] = {
+    "env_settings": EnvSettings,
+    "checkpoint_settings": CheckpointSettings,
+    "engine_settings": EngineSettings,
+    "torch_settings": TorchSettings,
+}
+_FLAG_NAMES = {
+    "env_path": "--env",
+    "device": "--torch-device",
+    "load_model": "--load",
+    "train_model": "--train",
+}
+_OBSOLETE = ("--load", "--train", "--torch", "--tensorflow")
+_FOR_EVERY_BEHAVIOUR = {
+    "--max-steps": ("max_steps",),
+    "--deterministic": ("network_settings", "deterministic"),
+}
+
+
+def _section_flags() -> dict[str, tuple[str, str]]:
+    return {
+        _FLAG_NAMES.get(key, f"--{key.replace('_', '-')}"): (section, key)
+        for section, model in _SECTIONS.items()
+        for key in model.model_fields
+    }
+
+
+def run_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"headlight {command}",
+        usage="%(prog)s [CONFIG.yaml] [--env ENV] [flags] [--env-args ...]",
+        description=description,
+        epilog="Flags beat the config. With no config and no --env, the demo runs.",
+    )
+    parser.add_argument("config", nargs="?", type=Path, help="a config as for mlagents-learn")
+    parser.add_argument("--max-steps", metavar="N", help="max_steps for every behaviour")
+    for flag, meaning in (
+        ("--deterministic", "take the likeliest actions instead of sampling"),
+        ("--debug", "print tracebacks of errors"),
+        ("--torch", argparse.SUPPRESS),
+        ("--tensorflow", argparse.SUPPRESS),
+    ):
+        parser.add_argument(flag, action="store_const", const=True, help=meaning)
+    groups = {name: parser.add_argument_group(name) for name in _SECTIONS}
+    for flag, (section, key) in _section_flags().items():
+        field, add = _SECTIONS[section].model_fields[key], groups[section].add_argument
+        meaning = argparse.SUPPRESS if flag in _OBSOLETE else field.description
+        if field.annotation is bool:
+            add(flag, action="store_const", const=True, help=meaning)
+        elif key == "env_args":
+            add(flag, nargs=argparse.REMAINDER, help=meaning)
+        else:
+            default = "" if field.default is None else f" (default: {field.default})"
+            add(flag, metavar=flag.rpartition("-")[2].upper(), help=f"{meaning}{default}")
+    add_display_arguments(parser)
+    return parser
+
+
+def parse_run(
+    parser: argparse.ArgumentParser, argv: Sequence[str]
+) -> tuple[RunConfig, argparse.Namespace]:
+    options, unknown = parser.parse_known_args(argv)
+    ours = [flag for action in parser._actions for flag in action.option_strings]
+    if unknown:
+        nearest = difflib.get_close_matches(unknown[0].partition("=")[0], ours, n=1)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        parser.error(f"unknown argument {unknown[0]}.{hint}")
+
+    overrides = Overrides()
+    for target, flags in (
+        (overrides.run, {**_section_flags(), "--debug": ("debug",)}),
+        (overrides.every_behaviour, _FOR_EVERY_BEHAVIOUR),
+    ):
+        for flag, path in flags.items():
+            if (value := getattr(options, flag[2:].replace("-", "_"))) is not None:
+                target[path] = (value, flag)
+    _let_flags_choose_the_start(options, overrides)
+    config = resolve(options.config, overrides)
+
+    start = config.checkpoint_settings
+    given = (start.load_model, start.train_model, options.torch, options.tensorflow)
+    for flag in (flag for flag, is_given in zip(_OBSOLETE, given, strict=True) if is_given):
+        _note(f"{flag} is obsolete and does nothing, as in mlagents-learn.")
+    for argument in options.env_args or ():
+        if argument.partition("=")[0] in ours:
+            _note(
+                f"{argument} follows --env-args, so it goes to the player. "
+                "If it is meant for headlight, put it before --env-args."
+            )
+    return config, options
+
+
+def _let_flags_choose_the_start(options: argparse.Namespace, overrides: Overrides) -> None:
+    """A flag for one way to start beats the file's other ways."""
+    if (options.initialize_from or options.force) and not options.resume:
+        overrides.run["checkpoint_settings", "resume"] = (False, "--initialize-from")
+    if (options.resume or options.resume_if_exists) and not options.force:
+        overrides.run["checkpoint_settings", "force"] = (False, "--resume")
+
+
+def _note(text: str) -> None:
+    print(f"Note: {text}", file=sys.stderr)

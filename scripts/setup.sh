@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# Installs what headlight needs on Debian or Ubuntu, and says what it installs.
+# Usage: scripts/setup.sh VENV [dev|bench]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+venv=$1
+extra=${2:-}
+torch_version=2.13.0
+
+packages=(xvfb xauth libgl1 libgl1-mesa-dri libglx-mesa0 libegl1 libglu1-mesa mesa-utils)
+[ "$extra" = dev ] && packages+=(gcc libc6-dev shellcheck git)
+
+apt_install() {
+  local missing=() root=() package
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt here. Make sure that you have the equivalents of: ${missing[*]}" >&2
+    return 0
+  fi
+  echo "Installing system packages: ${missing[*]}"
+  [ "$(id -u)" = 0 ] || root=(sudo)
+  "${root[@]}" apt-get update -qq
+  "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+find_python() {
+  local candidate
+  for candidate in ${PYTHON:+"$PYTHON"} python3 python3.13 python3.12 python3.11; do
+    if "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  return 1
+}
+
+create_venv() {
+  local python
+  command -v python3 >/dev/null || apt_install python3 ca-certificates
+  # Ubuntu 22.04 has Python 3.10, and 3.11 beside it.
+  find_python >/dev/null || apt_install python3.11 || true
+  if ! python=$(find_python); then
+    echo "headlight needs Python 3.11 to 3.13. Install one, then run: make PYTHON=/path/to/it" >&2
+    exit 1
+  fi
+  "$python" -c 'import ensurepip' 2>/dev/null ||
+    apt_install "$("$python" -c 'import sys; print("python3.%d-venv" % sys.version_info[1])')"
+  echo "Creating $venv with $("$python" --version)"
+  "$python" -m venv "$venv"
+}
+
+install_torch() {
+  if ! nvidia-smi -L >/dev/null 2>&1; then
+    echo "No NVIDIA GPU: installing the CPU build of torch $torch_version"
+    "$venv/bin/pip" install -q --retries 0 --timeout 10 --no-deps \
+      --index-url https://download.pytorch.org/whl/cpu "torch==$torch_version" 2>/dev/null ||
+      echo "PyTorch's own index cannot be reached; taking pip's default build, which may be several GB"
+  fi
+  "$venv/bin/pip" install -q "torch==$torch_version"
+}
+
+apt_install "${packages[@]}"
+[ -x "$venv/bin/pip" ] || create_venv
+stamp=$venv/.installed-${extra:-base}
+if [ ! "$stamp" -nt pyproject.toml ]; then
+  "$venv/bin/pip" show -q torch 2>/dev/null || install_torch
+  echo "Installing headlight${extra:+ with its $extra tools} and its Python dependencies into $venv"
+  "$venv/bin/pip" install -q -e ".${extra:+[$extra]}"
+  touch "$stamp"
+fi

@@ -1,0 +1,133 @@
+"""One behaviour's policy, experience and learner."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainer.config.behaviour import BehaviourSettings
+from trainer.devices import all_cores
+from trainer.envs.spec import BehaviourSpec
+from trainer.envs.steps import Actions, Steps
+from trainer.learners.ppo import Ppo
+from trainer.policy import Policy
+from trainer.results.checkpoint import Checkpoint, Diverged
+from trainer.results.pictures import Clip
+from trainer.results.summary import Summary
+from xorg.errors import HeadlightError
+
+_ROWS_PER_NORMALISER_UPDATE = 256
+_ROWS_KEPT_WHEN_ONLY_ACTING = 1024
+
+
+class Behaviour:
+    def __init__(
+        self,
+        spec: BehaviourSpec,
+        settings: BehaviourSettings,
+        device: torch.device,
+        seed: int,
+        inference: bool = False,
+    ) -> None:
+        self.spec = spec
+        self.settings = settings
+        self.step = 0
+        self.policy = Policy(spec, settings, device)
+        self.learner = Ppo(self.policy, settings, seed)
+        self.store = self.learner.store
+        self.summary = Summary(settings.reward_signals.extrinsic.strength)
+        self.clip = Clip(spec)
+        self._inference = inference
+        self._normalised_rows = 0
+        self._has_images = any(sensor.is_image for sensor in spec.sensors)
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.settings.max_steps and not self._inference
+
+    def decide(self, batch: Sequence[Steps]) -> list[tuple[Steps, Actions]]:
+        """Store the steps of all ready players, and choose their actions in one forward pass."""
+        store, was_finished = self.store, self.finished
+        rows_of = [store.append(steps) for steps in batch]
+        if not was_finished:
+            self.step += sum(steps.deciding for steps in batch)
+            for steps in batch:
+                self.clip.watch(steps)
+                if steps.ended:
+                    self.summary.add_episodes(steps)
+        rows = rows_of[0] if len(batch) == 1 else np.concatenate(rows_of)
+        if not len(rows):
+            return []
+        if not (was_finished or self._inference):
+            self._update_normaliser()
+        decision = self.policy.act(store.obs(rows), store["allowed"][rows], store["memory"][rows])
+        for name in ("continuous", "discrete", "log_prob", "memory_after"):
+            store[name][rows] = getattr(decision, name)
+        replies, start = [], 0
+        for steps in batch:
+            if steps.deciding:
+                own = slice(start, start := start + steps.deciding)
+                replies.append(
+                    (steps, Actions(decision.sent_continuous[own], decision.discrete[own]))
+                )
+        return replies
+
+    def learn(self) -> Iterator[None]:
+        """Update if it is due, pausing often so that the caller can report or stop."""
+        if self.finished or self._inference:
+            if self.store.transitions > _ROWS_KEPT_WHEN_ONLY_ACTING:
+                self.store.clear()
+        elif self.learner.is_due():
+            with all_cores(worthwhile=self._has_images):
+                for scalars in self.learner.update(self.step):
+                    self.summary.add(scalars)
+                    yield
+            self._normalised_rows = self.store.size
+            if not all(weights.isfinite().all() for weights in self.policy.parameters()):
+                raise Diverged(self.spec.name, self.step)
+
+    def forget_worker(self, worker: int, workers: int) -> None:
+        self.store.forget_worker(worker, workers)
+        self.clip.forget_worker(worker)
+
+    def checkpoint(self) -> Checkpoint:
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return Checkpoint(self.step, self.spec, self.settings.plain(), parts)
+
+    def restore(self, checkpoint: Checkpoint, *, weights_only: bool) -> None:
+        for name, part in self._parts().items():
+            if weights_only and not isinstance(part, torch.nn.Module):
+                continue
+            try:
+                part.load_state_dict(checkpoint.parts[name])
+            except (KeyError, RuntimeError, ValueError):
+                raise HeadlightError(self._misfit(checkpoint, name)) from None
+        self.step = 0 if weights_only else checkpoint.step
+
+    def _parts(self) -> dict[str, Any]:
+        return {"policy": self.policy, **self.learner.parts(), "summary": self.summary}
+
+    def _update_normaliser(self) -> None:
+        if self.store.size - self._normalised_rows >= _ROWS_PER_NORMALISER_UPDATE:
+            self.policy.inputs.observe(self.store.obs(slice(self._normalised_rows, None)))
+            self._normalised_rows = self.store.size
+
+    def _misfit(self, checkpoint: Checkpoint, part: str) -> str:
+        changes = list(_differences(checkpoint.settings, self.settings.plain()))
+        if checkpoint.spec != self.spec:
+            changes.append(f"the saved one {checkpoint.spec.describe()}")
+            changes.append(f"this one {self.spec.describe()}")
+        listed = "".join(f"\n  {change}" for change in changes)
+        return (
+            f"The saved {part} of '{self.spec.name}' does not fit this run. What differs:{listed}\n"
+            "Go back to the saved network and sensors, or start a new run without it."
+        )
+
+
+def _differences(saved: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    for key, value in now.items():
+        if isinstance(value, dict) and isinstance(saved.get(key), dict):
+            yield from _differences(saved[key], value)
+        elif key in saved and saved[key] != value:
+            yield f"{key} was {saved[key]} and is now {value}"

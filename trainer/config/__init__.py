@@ -1,0 +1,1 @@
+"""Config files and flags, parsed once into frozen types."""

@@ -1,0 +1,85 @@
+"""Turns validation errors into messages with a place, a cause and the nearest valid spelling."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from trainer.config.document import Document, KeyPath
+from trainer.config.run import RunConfig
+from xorg.errors import HeadlightError
+
+_MOST_SHOWN = 10
+_NOT_A_SECTION = ("model_type", "dict_type", "model_attributes_type")
+
+
+def describe(error: ValidationError, document: Document) -> HeadlightError:
+    problems = list(dict.fromkeys(_problem(details, document) for details in error.errors()))
+    more = [f"... and {len(problems) - _MOST_SHOWN} more"] * (len(problems) > _MOST_SHOWN)
+    return HeadlightError("\n".join(problems[:_MOST_SHOWN] + more))
+
+
+def _problem(details: ErrorDetails, document: Document) -> str:
+    path, kind, given = details["loc"], details["type"], details["input"]
+    origin = document.origin_of(path)
+    name = next((part for part in reversed(path) if isinstance(part, str)), "the config")
+    if kind == "extra_forbidden":
+        return f"{origin}: unknown key '{name}'. {_key_hint(path)}"
+    if kind == "missing":
+        return f"{origin}: '{name}' is missing. Add it."
+    subject = origin if origin.startswith("--") else f"{origin}: '{name}'"
+    if kind in _NOT_A_SECTION:
+        return f"{subject} must hold keys, each on its own line and indented below it."
+    cause = details["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if isinstance(given, dict):
+        return f"{subject} {cause}."
+    problem = f"{subject} is {str(given)[:60]!r}, but {cause}."
+    if kind == "literal_error":
+        problem += _did_you_mean(str(given), re.findall(r"'([^']+)'", cause))
+    return problem
+
+
+def _did_you_mean(word: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word[:100].lower(), list(choices), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def _key_hint(path: KeyPath) -> str:
+    key = str(path[-1])
+    valid = list(_section_at(path[:-1]).model_fields)
+    for home, model in _sections():
+        if key in model.model_fields:
+            inner = ".".join(part for part in home if part != "default_settings")
+            place = f"under {inner or 'the name of a behaviour'}" if home else "at the top level"
+            return f"It belongs {place}; check its indentation."
+    return _did_you_mean(key, valid).strip() or f"The keys here are: {', '.join(valid)}."
+
+
+def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from models_in(argument)
+
+
+def _section_at(path: KeyPath) -> type[BaseModel]:
+    model: type[BaseModel] = RunConfig
+    parts = iter(path)
+    for part in parts:
+        if field := model.model_fields.get(str(part)):
+            model = next(models_in(field.annotation), model)
+            if get_origin(field.annotation) is dict:
+                next(parts, None)  # a name of the user's
+    return model
+
+
+def _sections() -> list[tuple[tuple[str, ...], type[BaseModel]]]:
+    """Every section, shallowest first."""
+    found: list[tuple[tuple[str, ...], type[BaseModel]]] = [((), RunConfig)]
+    for path, model in found:
+        for name, field in model.model_fields.items():
+            found += [((*path, name), inner) for inner in models_in(field.annotation)]
+    return found

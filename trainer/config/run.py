@@ -1,0 +1,93 @@
+"""The settings of a whole run."""
+
+import difflib
+import ipaddress
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from trainer.config.behaviour import BehaviourSettings
+from trainer.config.fields import AnyCase, Count, Limit, Natural, Positive, Section, Whole, doc
+from xorg.errors import HeadlightError
+
+Int32 = Annotated[Whole, Field(ge=-1, lt=2**31)]
+Pixels = Annotated[Count, Field(lt=2**16)]
+
+
+def _ip_address(text: str) -> str:
+    try:
+        return str(ipaddress.ip_address("127.0.0.1" if text == "localhost" else text))
+    except ValueError:
+        raise ValueError("must be an IP address, such as 127.0.0.1 or 0.0.0.0") from None
+
+
+class EnvSettings(Section):
+    env_path: str | None = doc(
+        None, "A Unity build, 'demo', or a Gymnasium module:Id. None waits for the Unity Editor."
+    )
+    env_args: tuple[str, ...] = doc((), "Arguments for the player: the rest of the line.")
+    base_port: Annotated[Count, Field(le=60_000)] = doc(
+        5005, "Player N gets this port plus N, or a free one if that is taken."
+    )
+    num_envs: Annotated[Count, Field(le=4096)] = doc(1, "Players to run at once.")
+    num_areas: Annotated[Count, Field(lt=2**31)] = doc(1, "Training areas in each player.")
+    seed: Int32 = doc(-1, "Seeds the trainer and the players; -1 picks one.")
+    timeout_wait: Positive = doc(60, "Seconds that a player may take to start, or for one step.")
+    max_lifetime_restarts: Limit = doc(-1, "Restarts that one player may use; -1 is no limit.")
+    restarts_rate_limit_n: Limit = doc(-1, "Restarts of one player per period; -1 is no limit.")
+    restarts_rate_limit_period_s: Positive = doc(60, "That period, in seconds.")
+    listen: Annotated[str, AfterValidator(_ip_address)] = doc(
+        "127.0.0.1", "The address that players connect to. The protocol has no authentication."
+    )
+    float_image_order: Annotated[Literal["auto", "hwc", "chw"], AnyCase] = doc(
+        "auto", "Order of uncompressed images' values; auto goes by the player's package version."
+    )
+
+
+class EngineSettings(Section):
+    width: Pixels = doc(84, "Width of the player's window; cameras keep their own size.")
+    height: Pixels = doc(84, "Height of the player's window.")
+    quality_level: Annotated[Natural, Field(lt=2**31)] = doc(5, "Unity's quality level.")
+    time_scale: Annotated[Positive, Field(le=1e6)] = doc(20, "Unity's Time.timeScale.")
+    target_frame_rate: Int32 = doc(-1, "Unity's Application.targetFrameRate.")
+    capture_frame_rate: Int32 = doc(60, "Unity's Time.captureFramerate.")
+    no_graphics: bool = doc(False, "Start players with no graphics device; cameras then fail.")
+    no_graphics_monitor: bool = doc(False, "The same, for all players but the first.")
+
+
+class CheckpointSettings(Section):
+    run_id: str = doc("ppo", "The run's folder name.")
+    results_dir: str = doc("results", "The folder that holds runs.")
+    initialize_from: str | None = doc(None, "A run id whose weights start this run.")
+    resume: bool = doc(False, "Continue the run from its newest whole checkpoint.")
+    resume_if_exists: bool = doc(False, "Continue the run if there is one, and else start it.")
+    force: bool = doc(False, "Replace the run's checkpoints and summaries.")
+    inference: bool = doc(False, "Only act, until stopped; save no model.")
+    load_model: bool = doc(False, "Obsolete; only warns.")
+    train_model: bool = doc(False, "Obsolete; only warns.")
+
+
+class TorchSettings(Section):
+    device: str | None = doc(None, "cpu, cuda or cuda:N. None takes CUDA if it is there.")
+
+
+class RunConfig(Section):
+    default_settings: BehaviourSettings | None = doc(
+        None, "Settings for unlisted behaviours, and the base of listed ones."
+    )
+    behaviors: dict[str, BehaviourSettings] = doc({}, "Settings by Behavior Name.")
+    env_settings: EnvSettings = doc(EnvSettings(), "What is run.")
+    engine_settings: EngineSettings = doc(EngineSettings(), "What Unity is told.")
+    checkpoint_settings: CheckpointSettings = doc(CheckpointSettings(), "Where results go.")
+    torch_settings: TorchSettings = doc(TorchSettings(), "Where networks run.")
+    debug: bool = doc(False, "Print ports, commands and tracebacks.")
+
+    def settings_of(self, behaviour: str) -> BehaviourSettings:
+        if settings := self.behaviors.get(behaviour, self.default_settings):
+            return settings
+        nearest = difflib.get_close_matches(behaviour, self.behaviors, n=1, cutoff=0)
+        raise HeadlightError(
+            f"The environment has the behaviour '{behaviour}', but the config has only "
+            f"{', '.join(map(repr, self.behaviors))}. Rename {nearest[0]!r} to '{behaviour}', "
+            "or add it under behaviors, or add default_settings."
+        )

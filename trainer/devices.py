@@ -1,0 +1,65 @@
+"""Where networks run, and how the CPU is set up for them."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator
+
+import torch
+
+from xorg.capacity import usable_cores
+from xorg.errors import HeadlightError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(
+    asked: str | None, render_uuid: str | None, require_gpu: bool, warn: Callable[[str], None]
+) -> torch.device:
+    """Unless asked otherwise, the GPU that draws for the first player."""
+    if asked is None and not torch.cuda.is_available():
+        problem = f"torch {torch.__version__} cannot use CUDA here; `headlight preflight` says why."
+        if require_gpu:
+            raise HeadlightError(f"{problem} To train on the CPU, pass --torch-device cpu.")
+        if render_uuid:
+            warn(f"{problem} Training on the CPU.")
+        asked = "cpu"
+    kind, _, index = (asked or "cuda").lower().partition(":")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or (index and not index.isdecimal()):
+        raise HeadlightError(f"--torch-device is '{asked}', but must be cpu, cuda or cuda:N.")
+    count = torch.cuda.device_count()
+    if int(index or 0) >= count:
+        raise HeadlightError(
+            f"--torch-device is '{asked}', but torch {torch.__version__} sees {count} CUDA "
+            "devices. Run `headlight preflight`, or pass --torch-device cpu."
+        )
+    device = torch.device("cuda", int(index) if index else _cuda_index(render_uuid))
+    torch.cuda.set_device(device)
+    return device
+
+
+def _cuda_index(uuid: str | None) -> int:
+    uuids = [
+        f"GPU-{torch.cuda.get_device_properties(index).uuid}"
+        for index in range(torch.cuda.device_count())
+    ]
+    return uuids.index(uuid) if uuid in uuids else 0
+
+
+def prepare_cpu() -> None:
+    # Acting has one thread: idle OpenMP threads spin, and would take the players' cores.
+    torch.set_num_threads(1)
+    # By default glibc returns each large tensor's pages to the kernel, and faults them in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextlib.contextmanager
+def all_cores(worthwhile: bool) -> Iterator[None]:
+    torch.set_num_threads(min(max(1, int(usable_cores())), 16) if worthwhile else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(1)

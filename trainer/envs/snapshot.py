@@ -1,0 +1,78 @@
+"""Starts one environment and saves what each of its cameras sees."""
+
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from imagecodecs import png_encode
+
+from trainer.config.run import EngineSettings, EnvSettings
+from trainer.envs.camera_watch import is_empty_grid, is_flat
+from trainer.envs.logs import read_ends
+from trainer.envs.pool import Pool, PoolSettings
+from trainer.envs.restarts import RestartQuota
+from trainer.envs.steps import Actions, Steps
+from trainer.hosts import host_for
+from trainer.results.files import write_atomically
+from trainer.results.pictures import viewable
+from xorg.displays import Display
+
+# Some scenes draw nothing in their very first frames.
+_MESSAGES = 10
+_LONGEST_WATCH_S = 3.0
+
+
+@dataclass
+class Snapshot:
+    images: list[Path] = field(default_factory=list)
+    flat: list[str] = field(default_factory=list)
+    player_log: str = ""
+
+
+def random_actions(steps: Steps, random: np.random.Generator) -> Actions:
+    spec, allowed = steps.spec, steps.allowed[steps.ended :]
+    scores = np.split(random.random(allowed.shape) + allowed, np.cumsum(spec.branches), axis=1)
+    discrete = np.array([branch.argmax(axis=1) for branch in scores[:-1]], np.int64)
+    continuous = random.uniform(-1, 1, (steps.deciding, spec.continuous)).astype(np.float32)
+    return Actions(continuous, discrete.reshape(len(spec.branches), steps.deciding).T)
+
+
+def snapshot_cameras(
+    env: str,
+    display: Display,
+    out_dir: Path,
+    *,
+    env_args: Sequence[str] = (),
+    timeout_s: float = 60,
+) -> Snapshot:
+    host = host_for(EnvSettings(env_path=env, env_args=tuple(env_args)), EngineSettings())
+    random, snapshot = np.random.default_rng(0), Snapshot()
+    frames: dict[str, np.ndarray] = {}
+    lively: set[str] = set()
+    with tempfile.TemporaryDirectory() as logs:
+        settings = PoolSettings(Path(logs), timeout_s=timeout_s, quota=RestartQuota(0))
+        with Pool(host, settings, lambda _: display, lambda _: None) as pool:
+            messages, until = 0, float("inf")
+            while messages < _MESSAGES and time.monotonic() < until:
+                arrived = pool.recv(0.2).steps
+                for steps in arrived:
+                    for sensor, values in zip(steps.spec.sensors, steps.obs, strict=True):
+                        if sensor.is_image:
+                            name = f"{steps.spec.name}-{sensor.name}"
+                            frames[name] = viewable(values[-1]).copy()
+                            if not is_flat(values) or is_empty_grid(sensor, values):
+                                lively.add(name)
+                pool.send((s, random_actions(s, random)) for s in arrived if s.deciding)
+                if arrived:
+                    messages, until = messages + 1, min(until, time.monotonic() + _LONGEST_WATCH_S)
+            snapshot.player_log = read_ends(pool.log_of(0))
+    for name, frame in frames.items():
+        path = out_dir / (re.sub(r"[^\w-]", "_", name)[:200] + ".png")
+        write_atomically(path, bytes(png_encode(frame)))
+        snapshot.images.append(path)
+    snapshot.flat = sorted(set(frames) - lively)
+    return snapshot

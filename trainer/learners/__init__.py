@@ -1,0 +1,1 @@
+"""One learner per algorithm, and the mathematics that they share."""

@@ -1,0 +1,155 @@
+"""Proximal policy optimisation, with the meanings that ML-Agents gives its settings."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.config.behaviour import BehaviourSettings
+from trainer.learners.maths import clipped_objective, gae, scheduled, standardise
+from trainer.nets.body import Body
+from trainer.nets.layers import value_layer
+from trainer.policy import Policy, place
+from trainer.store import NONE, Store, Windows
+
+_ROWS_PER_VALUE_PASS = 512
+
+
+class Targets(NamedTuple):
+    advantage: np.ndarray  # by row
+    value: np.ndarray
+
+
+class Ppo:
+    def __init__(self, policy: Policy, settings: BehaviourSettings, seed: int) -> None:
+        self._policy = policy
+        self._settings = settings
+        self._hyper = hyper = settings.hyperparameters
+        self._random = np.random.default_rng(seed)
+        network = settings.network_settings
+        self._sequence_length = network.memory.sequence_length if network.memory else 1
+        # At worst each transition brings the last row of an episode with it.
+        self.store = Store(policy.spec, 2 * hyper.buffer_size + 1024, policy.body.memory_size)
+
+        self._critic = nn.ModuleDict({"head": value_layer(policy.body.outputs, 1)})
+        self._critic_body, self._critic_state = policy.body, "memory"
+        if not hyper.shared_critic:
+            self._critic["body"] = self._critic_body = Body(policy.spec.sensors, network)
+            self._critic_state = "critic_memory"
+            self.store.add_state(self._critic_state, policy.body.memory_size)
+        place(self._critic, policy.device)
+        parameters = [*policy.parameters(), *self._critic.parameters()]
+        self._optimiser = torch.optim.Adam(parameters, hyper.learning_rate, fused=True)
+
+    def parts(self) -> dict[str, Any]:
+        return {"critic": self._critic, "optimiser": self._optimiser}
+
+    def is_due(self) -> bool:
+        return self.store.transitions > self._hyper.buffer_size
+
+    def update(self, step: int) -> Iterator[dict[str, float]]:
+        """Yields often, so that the caller can stop; what it yields is for the summary."""
+        hyper, progress = self._hyper, step / self._settings.max_steps
+        schedule = hyper.learning_rate_schedule
+        rate = scheduled(schedule, hyper.learning_rate, 1e-10, progress)
+        epsilon = scheduled(hyper.epsilon_schedule or schedule, hyper.epsilon, 0.1, progress)
+        beta = scheduled(hyper.beta_schedule or schedule, hyper.beta, 1e-5, progress)
+        self._optimiser.param_groups[0]["lr"] = rate
+
+        values = np.empty(self.store.size, np.float32)
+        yield from self._estimate_values(values)
+        targets = self._targets(values)
+        totals = []
+        for batch in self._minibatches():
+            policy_loss, value_loss, entropy = self._losses(batch, targets, epsilon)
+            self._optimiser.zero_grad()
+            (policy_loss + 0.5 * value_loss - beta * entropy).backward()
+            self._optimiser.step()
+            totals.append(torch.stack([policy_loss.abs(), value_loss, entropy]).detach())
+            yield {}
+        means = torch.stack(totals).mean(0).tolist()
+        value_estimate = float(values[self.store.transition_rows()].mean())
+        self.store.clear()
+        tags = ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy")
+        yield dict(zip(tags, means, strict=True)) | {
+            "Policy/Extrinsic Value Estimate": value_estimate,
+            "Policy/Learning Rate": rate,
+            "Policy/Epsilon": epsilon,
+            "Policy/Beta": beta,
+        }
+
+    def _estimate_values(self, values: np.ndarray) -> Iterator[dict[str, float]]:
+        """The critic runs here, in bulk, so that acting needs the actor alone."""
+        store, policy, body = self.store, self._policy, self._critic_body
+        encodings = []
+        for start in range(0, store.size, _ROWS_PER_VALUE_PASS):
+            with torch.no_grad():
+                obs = store.obs(slice(start, start + _ROWS_PER_VALUE_PASS))
+                encodings.append(body.encode(policy.prepare(obs)))
+            yield {}
+        with torch.no_grad():
+            features = torch.cat(encodings)
+            if body.memory is not None:
+                features = self._remember(features)
+            values[:] = self._critic["head"](features)[:, 0].cpu().numpy()
+
+    def _remember(self, encoded: Tensor) -> Tensor:
+        """Run the critic's memory along every agent's rows, recording its state at each."""
+        store, name, tensor = self.store, self._critic_state, self._policy.tensor
+        features = encoded.new_empty(store.size, self._critic_body.outputs)
+        rows = np.flatnonzero(store["prev"] == NONE)
+        state = tensor(store[name][rows])
+        while len(rows):
+            at = tensor(rows)
+            features[at], after = self._critic_body.step(encoded[at], state)
+            if not self._hyper.shared_critic:
+                store[name][rows] = state.cpu().numpy()
+                store[f"{name}_after"][rows] = after.cpu().numpy()
+            goes_on = store["next"][rows] != NONE
+            rows, state = store["next"][rows[goes_on]], after[tensor(goes_on)]
+        return features
+
+    def _targets(self, values: np.ndarray) -> Targets:
+        store, signal = self.store, self._settings.reward_signals.extrinsic
+        rows, mask = store.windows(self._settings.time_horizon)
+        following = store["next"][rows]
+        advantage = gae(
+            store["reward"][rows] * signal.strength,
+            values[rows],
+            values[following],
+            store["terminal"][following],
+            mask,
+            signal.gamma,
+            self._hyper.lambd,
+        )[mask]
+        targets = Targets(np.zeros_like(values), values.copy())
+        targets.value[rows[mask]] += advantage
+        targets.advantage[rows[mask]] = standardise(advantage)
+        return targets
+
+    def _minibatches(self) -> Iterator[Windows]:
+        rows, mask = self.store.windows(self._sequence_length)
+        size = min(self._hyper.batch_size // self._sequence_length, len(rows))
+        for _ in range(self._hyper.num_epoch):
+            order = self._random.permutation(len(rows))
+            for start in range(0, len(order) - size + 1, size):
+                chosen = order[start : start + size]
+                yield Windows(rows[chosen], mask[chosen])
+
+    def _losses(
+        self, batch: Windows, targets: Targets, epsilon: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        store, policy, tensor = self.store, self._policy, self._policy.tensor
+        rows, first, mask = batch.rows[batch.mask], batch.rows[:, 0], tensor(batch.mask)
+        inputs = policy.prepare(store.obs(rows))
+        features = policy.body(inputs, tensor(store["memory"][first]), mask)
+        taken = (tensor(store[name][rows]) for name in ("allowed", "continuous", "discrete"))
+        log_prob, entropy = policy.head.score(features, *taken)
+        log_ratio = log_prob - tensor(store["log_prob"][rows])
+        policy_loss = -clipped_objective(log_ratio, tensor(targets.advantage[rows]), epsilon)
+        if not self._hyper.shared_critic:
+            features = self._critic_body(inputs, tensor(store[self._critic_state][first]), mask)
+        value = self._critic["head"](features)[:, 0]
+        return policy_loss, nn.functional.mse_loss(value, tensor(targets.value[rows])), entropy

@@ -1,0 +1,1 @@
+"""Networks. N is rows, B sequences, T steps in a sequence."""

@@ -1,0 +1,71 @@
+"""Turns stored observations into network inputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.envs.spec import Sensor
+
+CLAMP = 5.0
+
+
+class Normaliser(nn.Module):
+    count: Tensor
+    mean: Tensor
+    squares: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        # The moments are float64, since a long run adds to them billions of times.
+        self.register_buffer("count", torch.ones((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("squares", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.shift) * self.scale).clamp_(-CLAMP, CLAMP)
+
+    def update(self, batch: Tensor) -> None:
+        batch = batch.to(self.mean)
+        before = batch - self.mean
+        self.count += len(batch)
+        self.mean += before.sum(0) / self.count
+        self.squares += (before * (batch - self.mean)).sum(0)
+        self.shift.copy_(self.mean)
+        self.scale.copy_((self.count / self.squares).sqrt())
+
+
+class Inputs(nn.Module):
+    """One set for the actor and its critics, so each batch is converted once."""
+
+    def __init__(self, sensors: Sequence[Sensor], normalise: bool) -> None:
+        super().__init__()
+        self.normalisers = nn.ModuleDict(
+            {
+                str(position): Normaliser(sensor.size)
+                for position, sensor in enumerate(sensors)
+                if normalise and len(sensor.shape) == 1 and sensor.size
+            }
+        )
+
+    def forward(self, obs: Sequence[Tensor]) -> list[Tensor]:
+        inputs = [_image(x) if x.ndim == 4 else x for x in obs]
+        for position, normaliser in self.normalisers.items():
+            inputs[int(position)] = normaliser(inputs[int(position)])
+        return inputs
+
+    def observe(self, obs: Sequence[np.ndarray]) -> None:
+        for position, normaliser in self.normalisers.items():
+            assert isinstance(normaliser, Normaliser)
+            normaliser.update(torch.from_numpy(obs[int(position)]))
+
+
+def _image(frames: Tensor) -> Tensor:
+    """[N, H, W, C] -> [N, C, H, W] float, still channels-last in memory."""
+    frames = frames.permute(0, 3, 1, 2)
+    return frames.float().mul_(1 / 255) if frames.dtype == torch.uint8 else frames

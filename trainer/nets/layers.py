@@ -1,0 +1,64 @@
+"""Small layers, initialised as in ML-Agents so that its learning rates carry over."""
+
+import torch
+from torch import Tensor, nn
+
+RELU_GAIN = 1.41
+
+
+def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=gain / inputs**0.5)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def value_layer(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    bound = (6 / (inputs + 1)) ** 0.5  # Glorot's, as if each output were a layer of its own
+    nn.init.uniform_(layer.weight, -bound, bound)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def mlp(inputs: int, width: int, layers: int, gain: float = 1.0) -> nn.Sequential:
+    sizes = [inputs] + [width] * (max(layers, 1) - 1)
+    return nn.Sequential(*(part for n in sizes for part in (dense(n, width, gain), nn.SiLU())))
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class FlattenPixels(nn.Module):
+    """[N, C, H, W] -> [N, H * W * C], which costs no copy in channels-last memory."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class Memory(nn.Module):
+    """An LSTM whose state is one vector: h, then c."""
+
+    def __init__(self, inputs: int, size: int) -> None:
+        super().__init__()
+        self.width = size // 2
+        self.lstm = nn.LSTM(inputs, self.width, batch_first=True)
+        with torch.no_grad():
+            for name, parameter in self.lstm.named_parameters():
+                for gate, block in enumerate(parameter.chunk(4)):
+                    if name.startswith("weight"):
+                        nn.init.xavier_uniform_(block)
+                    else:
+                        block.fill_(gate == 1)  # the forget gate starts open
+
+    def forward(self, sequences: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, T, inputs], [B, size] -> [B, T, size / 2], [B, size]."""
+        h, c = (half.contiguous()[None] for half in state.chunk(2, dim=1))
+        outputs, (h, c) = self.lstm(sequences, (h, c))
+        return outputs, torch.cat([h[0], c[0]], dim=1)

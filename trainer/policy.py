@@ -1,0 +1,54 @@
+"""The network that acts. Export and evaluation need it without a learner."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainer.config.behaviour import BehaviourSettings
+from trainer.envs.spec import BehaviourSpec
+from trainer.nets.body import Body
+from trainer.nets.heads import PolicyHead
+from trainer.nets.inputs import Inputs
+
+
+class Decision(NamedTuple):
+    continuous: np.ndarray
+    discrete: np.ndarray
+    log_prob: np.ndarray
+    memory_after: np.ndarray
+    sent_continuous: np.ndarray  # what the environment gets, in -1..1
+
+
+class Policy(nn.Module):
+    def __init__(
+        self, spec: BehaviourSpec, settings: BehaviourSettings, device: torch.device
+    ) -> None:
+        super().__init__()
+        network = settings.network_settings
+        self.spec = spec
+        self.device = device
+        self.deterministic = network.deterministic
+        self.inputs = Inputs(spec.sensors, network.normalize)
+        self.body = Body(spec.sensors, network)
+        self.head = PolicyHead(self.body.outputs, spec.continuous, spec.branches)
+        place(self, device)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device)
+
+    def prepare(self, obs: Sequence[np.ndarray]) -> list[Tensor]:
+        return self.inputs([self.tensor(values) for values in obs])
+
+    @torch.inference_mode()
+    def act(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray) -> Decision:
+        features, state = self.body.step(self.body.encode(self.prepare(obs)), self.tensor(memory))
+        choice = self.head.choose(features, self.tensor(allowed), self.deterministic)
+        outputs = (*choice, state, self.head.for_environment(choice.continuous))
+        return Decision(*(output.cpu().numpy() for output in outputs))
+
+
+def place(module: nn.Module, device: torch.device) -> None:
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,147 @@
+"""Experience as rows, each linked to the same agent's previous and next row.
+
+A row is an observation and the action chosen there. It becomes a transition when that agent's
+next row arrives with the reward. An episode's last observation is a row with no action. So a row
+with no successor is never trained on, only bootstrapped from, whether its episode was truncated,
+its player crashed, or it is simply still waiting.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trainer.envs.spec import BehaviourSpec
+from trainer.envs.steps import Steps
+
+NONE = -1
+
+
+class Windows(NamedTuple):
+    rows: np.ndarray  # [B, T], padded at the end with each window's first row
+    mask: np.ndarray  # [B, T], false on padding
+
+
+class Store:
+    def __init__(self, spec: BehaviourSpec, capacity: int, memory_size: int = 0) -> None:
+        """Memory is only taken as rows are written, and the store grows past `capacity`."""
+        self.spec = spec
+        self.size = 0
+        self.transitions = 0
+        self._capacity = capacity
+        self._last_row = np.full(64, NONE)  # by agent key
+        self._columns: dict[str, np.ndarray] = {}
+        self._inherited: dict[str, str] = {}
+        for position, sensor in enumerate(spec.sensors):
+            self.add_column(f"obs_{position}", sensor.shape, sensor.dtype)
+        self.add_column("allowed", (sum(spec.branches),), "bool")
+        self.add_column("continuous", (spec.continuous,), "float32")
+        self.add_column("discrete", (len(spec.branches),), "int64")
+        self.add_column("log_prob", (spec.continuous + len(spec.branches),), "float32")
+        self.add_column("reward", (), "float32")  # earned by this row's action
+        self.add_column("terminal", (), "bool")  # this observation is a real end, worth nothing
+        for name in ("agent", "tick", "prev", "next"):  # tick counts from the episode's start
+            self.add_column(name, (), "int64")
+        self.add_state("memory", memory_size)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._columns[name][: self.size]
+
+    def add_column(self, name: str, shape: tuple[int, ...], dtype: str) -> None:
+        self._columns[name] = np.zeros((self._capacity, *shape), dtype)
+
+    def add_state(self, name: str, size: int) -> None:
+        """Recurrent state before and after each row's step. Episodes start from zero."""
+        self.add_column(name, (size,), "float32")
+        self.add_column(f"{name}_after", (size,), "float32")
+        if size:
+            self._inherited[name] = f"{name}_after"
+
+    def obs(self, rows: np.ndarray | slice) -> list[np.ndarray]:
+        return [self[f"obs_{position}"][rows] for position in range(len(self.spec.sensors))]
+
+    def append(self, steps: Steps) -> np.ndarray:
+        """Add one message's entries, and return the rows that now need actions."""
+        agents, columns = steps.agent, self._columns
+        self._make_room(len(agents), int(agents.max()))
+        new = slice(self.size, self.size + len(agents))
+        rows = np.arange(new.start, new.stop)
+        self.size = new.stop
+        if has_spoiled := steps.spoiled.any():
+            self._drop_episodes(agents[steps.spoiled])
+
+        for position, values in enumerate(steps.obs):
+            columns[f"obs_{position}"][new] = values
+        columns["allowed"][new] = steps.allowed
+        columns["terminal"][new] = steps.terminated
+        columns["agent"][new] = agents
+        columns["next"][new] = NONE
+        columns["prev"][new] = previous = self._last_row[agents]
+        goes_on = previous != NONE
+        columns["tick"][new] = (columns["tick"][previous] + 1) * goes_on
+        for before, after in self._inherited.items():
+            columns[before][new] = np.where(goes_on[:, None], columns[after][previous], 0.0)
+
+        completed = previous[goes_on]
+        columns["next"][completed] = rows[goes_on]
+        columns["reward"][completed] = steps.reward[goes_on]
+        self.transitions += len(completed)
+
+        self._last_row[agents] = rows
+        self._last_row[agents[: steps.ended]] = NONE
+        if has_spoiled:
+            self._last_row[agents[steps.spoiled]] = NONE
+        return rows[steps.ended :]
+
+    def forget_worker(self, worker: int, workers: int) -> None:
+        """Its open episodes are truncated at their last observation."""
+        self._last_row[worker::workers] = NONE
+
+    def clear(self) -> None:
+        """Keep only the rows that still wait for their reward."""
+        waiting = np.flatnonzero(self._last_row != NONE)
+        kept = self._last_row[waiting]
+        for column in self._columns.values():
+            column[: len(kept)] = column[kept]
+        self.size, self.transitions = len(kept), 0
+        self._last_row[waiting] = np.arange(len(kept))
+        self["prev"][:] = NONE
+
+    def transition_rows(self) -> np.ndarray:
+        return np.flatnonzero(self["next"] != NONE)
+
+    def follow(self, first_rows: np.ndarray, length: int, within: np.ndarray) -> Windows:
+        """Up to `length` consecutive rows from each first row, while `within` holds for them."""
+        following = self["next"]
+        steps, masks = [first_rows], [np.ones(len(first_rows), bool)]
+        while len(steps) < length:
+            successors = following[steps[-1]]
+            alive = masks[-1] & (successors != NONE) & within[successors]
+            if not alive.any():
+                break
+            steps.append(np.where(alive, successors, first_rows))
+            masks.append(alive)
+        return Windows(np.stack(steps, axis=1), np.stack(masks, axis=1))
+
+    def windows(self, length: int) -> Windows:
+        """Every transition once, with episodes cut at each multiple of `length` steps."""
+        is_transition = self["next"] != NONE
+        opens = (self["prev"] == NONE) | (self["tick"] % length == 0)
+        return self.follow(np.flatnonzero(is_transition & opens), length, is_transition & ~opens)
+
+    def _drop_episodes(self, agents: np.ndarray) -> None:
+        rows = self._last_row[agents]
+        self._last_row[agents] = NONE
+        while len(rows := rows[rows != NONE]):
+            self.transitions -= int((self["next"][rows] != NONE).sum())
+            earlier = self["prev"][rows]
+            self["next"][rows] = self["prev"][rows] = NONE
+            rows = earlier
+
+    def _make_room(self, rows: int, highest_agent: int) -> None:
+        if highest_agent >= len(self._last_row):
+            self._last_row = np.append(self._last_row, np.full(highest_agent + 1, NONE))
+        if self.size + rows > self._capacity:
+            self._capacity = 2 * (self.size + rows)
+            for name, old in list(self._columns.items()):
+                self.add_column(name, old.shape[1:], old.dtype.name)
+                self[name][:] = old[: self.size]

@@ -1,0 +1,76 @@
+"""One run, from its config to its results."""
+
+import random
+import signal
+from pathlib import Path
+
+from trainer.config.run import RunConfig
+from trainer.hosts import host_for
+from trainer.results.console import Console
+from trainer.results.folder import RunFolder
+from trainer.stage import DisplayChoice, Stage
+from trainer.stopping import StopRequest
+from xorg.errors import HeadlightError
+from xorg.preflight import quick_check
+
+
+def train(config: RunConfig, display: DisplayChoice, stop: StopRequest) -> Path:
+    config = _with_seed(config)
+    host = host_for(config.env_settings, config.engine_settings)
+    with Console() as console, RunFolder(config.checkpoint_settings) as folder:
+        quick_check(require_gpu=display.require_gpu, report=console.say)
+        with Stage(host, config, display, folder.logs, console) as stage:
+            _train_on(stage, config, folder, display, console, stop)
+        return folder.path
+
+
+def _with_seed(config: RunConfig) -> RunConfig:
+    if config.env_settings.seed != -1:
+        return config
+    seeded = config.env_settings.model_copy(update={"seed": random.randrange(10_000)})
+    return config.model_copy(update={"env_settings": seeded})
+
+
+def _train_on(
+    stage: Stage,
+    config: RunConfig,
+    folder: RunFolder,
+    display: DisplayChoice,
+    console: Console,
+    stop: StopRequest,
+) -> None:
+    # torch takes seconds to import, so that is done while the players start.
+    import torch
+
+    from trainer.cast import Cast
+    from trainer.devices import choose_device, prepare_cpu
+    from trainer.loop import run_loop
+    from trainer.results.reporter import Reporter
+
+    prepare_cpu()
+    torch.manual_seed(config.env_settings.seed)
+    gpu = stage.displays[0].gpu
+    device = choose_device(
+        config.torch_settings.device, gpu.uuid if gpu else None, display.require_gpu, console.warn
+    )
+    cast = Cast(config, folder, device, console)
+    if cast.finished:
+        console.say(f"{folder.path} is finished. To train it further, raise --max-steps.")
+        return
+    console.say(f"Training on {device} with seed {config.env_settings.seed}, into {folder.path}")
+    reporter = Reporter(config, folder, cast, stage, console)
+    try:
+        run_loop(stage, cast, reporter, stop)
+    except BaseException as cause:
+        try:
+            reporter.save_all()
+        except HeadlightError as error:
+            if type(error) is not type(cause):
+                console.warn(str(error))
+        raise
+    reporter.save_all()
+    stage.pool.close()
+    # A scheduler's SIGKILL follows its SIGTERM within seconds, so nothing optional is done then.
+    reporter.conclude(with_pictures=stop.signal in (None, signal.SIGINT))
+    if stop and cast.records:
+        console.say("Stopped. Continue with --resume.")
