@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from xorg.conf import xorg_bus_id
 from xorg.errors import HeadlightError
 from xorg.process import python_module, run_probe
 from xorg.signatures import with_advice
@@ -27,6 +28,9 @@ class Gpu:
     mig: bool = False
     memory_bytes: int | None = None
     load_percent: int | None = None
+
+    def has_address(self, address: str) -> bool:
+        return xorg_bus_id(address) == xorg_bus_id(self.bus_id)
 
     def __str__(self) -> str:
         return f"GPU {self.index} ({self.name})"

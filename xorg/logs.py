@@ -3,9 +3,11 @@
 import os
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 # Causes stand near the start of a log and last words at its end, so the middle can go.
 MAX_LOG_CHARS = 2 << 20
+MAX_STREAM_BYTES = 1 << 30
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 _COMPOSE_PREFIX = re.compile(r"^[\w.-]{1,80} {1,40}\| ", re.MULTILINE)
@@ -30,10 +32,18 @@ def one_line(text: str) -> str:
 
 
 def read_log(path: Path) -> str:
-    """The start and the end of a file of any size."""
-    half = MAX_LOG_CHARS // 2
     with path.open("rb") as log:
-        start = log.read(half)
-        if log.seekable() and os.fstat(log.fileno()).st_size > MAX_LOG_CHARS:
-            log.seek(-half, os.SEEK_END)
-        return (start + log.read(half)).decode(errors="replace")
+        return read_stream(log)
+
+
+def read_stream(log: BinaryIO) -> str:
+    """The start and the end of a file or pipe of any size."""
+    half = MAX_LOG_CHARS // 2
+    start, end = log.read(half), b""
+    if log.seekable() and os.fstat(log.fileno()).st_size > MAX_LOG_CHARS:
+        log.seek(-half, os.SEEK_END)
+    for _ in range(MAX_STREAM_BYTES // half):
+        if not (chunk := log.read(half)):
+            break
+        end = (end + chunk)[-half:]
+    return (start + end).decode(errors="replace")

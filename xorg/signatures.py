@@ -18,8 +18,11 @@ class Signature:
     fix: str
     verdict: str = "fail"
     symptom: bool = False  # many causes end in it, so it is reported only when none is found
+    unless: str = ""  # text that shows the program got past it
 
     def search(self, line: str) -> str | None:
+        if self.unless and self.unless in line:
+            return None
         for message in self.messages:
             pattern = ".{0,120}?".join(re.escape(part) for part in message.split("..."))
             if match := re.search(pattern, line):

@@ -1,0 +1,46 @@
+"""`headlight explain`: find the cause and the fix in a log."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from xorg.diagnosis import diagnose
+from xorg.errors import HeadlightError
+from xorg.logs import read_log, read_stream
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="headlight explain",
+        description="Read an Xorg log, a Unity player log, or the output of Docker, nvidia-smi, "
+        "glxinfo or glxgears. Exits with 1 if it shows a fault.",
+    )
+    parser.add_argument("file", help="the log, or - for standard input")
+    diagnosis = diagnose(_read(parser.parse_args(argv).file))
+
+    lines = [f"Verdict: {diagnosis.verdict}"]
+    if diagnosis.renderer:
+        lines.append(f"Renderer: {_printable(diagnosis.renderer.name)}")
+    lines += [f"\nSeen: {_printable(found.seen)}\n{found}" for found in diagnosis.findings]
+    lines += diagnosis.notes
+    if not diagnosis.findings and not diagnosis.notes:
+        lines.append("No known fault shows here. `headlight preflight` tests the machine itself.")
+    sys.stdout.write("\n".join(lines) + "\n")
+    return 1 if diagnosis.findings or diagnosis.verdict in ("fail", "software") else 0
+
+
+def _read(name: str) -> str:
+    try:
+        text = read_stream(sys.stdin.buffer) if name == "-" else read_log(Path(name))
+    except OSError as error:
+        raise HeadlightError(
+            f"Cannot read {name}: {error.strerror}. Name a log file, or - for standard input."
+        ) from error
+    if not text.strip():
+        raise HeadlightError("The log is empty. When piping, include errors: COMMAND 2>&1 | ...")
+    return text
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)

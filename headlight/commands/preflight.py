@@ -1,0 +1,87 @@
+"""`headlight preflight`: prove that rendering and CUDA work, or say how to mend them."""
+
+import argparse
+import functools
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from xorg.displays import Display, add_display_arguments
+from xorg.errors import HeadlightError
+from xorg.preflight import PROBE_TIMEOUT_S, player, report, run_checks
+from xorg.preflight.check import Check
+
+MAX_TIMEOUT_S = 3600
+PLAYER_TIMEOUT_S = 60.0
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if not 0 < args.timeout <= MAX_TIMEOUT_S:
+        parser.error(f"--timeout must be above 0 and at most {MAX_TIMEOUT_S} seconds")
+    if args.env_args and not args.env:
+        parser.error("--env-args needs --env")
+    started = time.monotonic()
+    checks = run_checks(
+        args.display,
+        gpus=args.gpus,
+        require_gpu=args.require_gpu,
+        timeout_s=args.timeout,
+        check_player=functools.partial(_check_player, args) if args.env else None,
+    )
+    seconds = time.monotonic() - started
+    if args.json:
+        print(report.as_json(checks, seconds))
+    else:
+        report.print_table(checks, seconds)
+    return 0 if report.can_train(checks) else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="headlight preflight",
+        description="Test the driver, the display and CUDA. Exits with 0 if training can start.",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=PROBE_TIMEOUT_S,
+        metavar="SECONDS",
+        help="the deadline of each probe (default: %(default)g)",
+    )
+    parser.add_argument("--env", metavar="BUILD", help="also start this player, or `demo`")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("results/preflight"),
+        metavar="DIR",
+        help="where its camera pictures go (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--env-args", nargs=argparse.REMAINDER, default=[], help="the rest goes to the player"
+    )
+    add_display_arguments(parser)
+    return parser
+
+
+def _check_player(args: argparse.Namespace, display: Display) -> list[Check]:
+    # Only here, so that the other checks do not wait for gRPC and NumPy.
+    from trainer.envs.snapshot import snapshot_cameras
+
+    timeout_s = max(PLAYER_TIMEOUT_S, args.timeout)
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+        seen = snapshot_cameras(
+            args.env, display, args.out, env_args=args.env_args, timeout_s=timeout_s
+        )
+    except HeadlightError as error:
+        saw, _, advice = str(error).partition("\n")
+        return [Check("player", "failed", saw, advice)]
+    except OSError as error:
+        return [Check("player", "failed", str(error), "Fix: Give --out a writable folder.")]
+    return [
+        player.check_player_renderer(seen.player_log, display, has_cameras=bool(seen.images)),
+        player.check_cameras(seen.images, seen.flat),
+    ]

@@ -1,0 +1,46 @@
+"""`headlight xorg-conf`: print a config for running X on the host."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from xorg.conf import nvidia_conf
+from xorg.driver_files import GLX_MODULE, find_x_modules
+from xorg.errors import HeadlightError
+from xorg.gpus import find_gpus
+from xorg.signatures import with_advice
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="headlight xorg-conf", description="Print an xorg.conf for one headless NVIDIA GPU."
+    )
+    card = parser.add_mutually_exclusive_group()
+    card.add_argument("--bus-id", help="as nvidia-smi prints it, such as 00000000:3B:00.0")
+    card.add_argument("--gpu", help="an index or a UUID (default: the first GPU)")
+    parser.add_argument(
+        "--use-display-device",
+        choices=("auto", "none", "default"),
+        default="auto",
+        help="none leaves monitors alone; auto picks it for a GPU that drives one",
+    )
+    args = parser.parse_args(argv)
+
+    inventory = find_gpus()
+    address = args.bus_id
+    if address is None:
+        if not inventory.gpus:
+            problem = f"No GPU found, so name one with --bus-id. {inventory.why_empty()}"
+            raise HeadlightError(with_advice(problem))
+        address = inventory.select(args.gpu and [args.gpu])[0].bus_id
+    active = any(gpu.display_active and gpu.has_address(address) for gpu in inventory.gpus)
+    no_display_device = {"auto": active, "none": True, "default": False}[args.use_display_device]
+
+    modules = find_x_modules(inventory.driver)
+    # With no modules here, the config is for another machine, whose own default path is best.
+    module_path = modules.module_path() if modules.driver else []
+    print(nvidia_conf(address, module_path, no_display_device=no_display_device), end="")
+    if modules.glx and modules.glx.name != GLX_MODULE:
+        link = modules.glx.with_name(GLX_MODULE)
+        print(f"headlight: Xorg also needs {link} to be a link to {modules.glx}", file=sys.stderr)
+    return 0

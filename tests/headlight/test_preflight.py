@@ -1,0 +1,82 @@
+import json
+
+import pytest
+from PIL import Image
+
+from headlight.cli import main
+from tests.xorg.stand_ins import RENDERER, driverless_machine, machine, write_script
+from xorg.preflight import graphics
+
+__all__ = ["driverless_machine", "machine"]
+
+
+def preflight(capsys, *arguments):
+    code = main(["preflight", "--json", *arguments])
+    report = json.loads(capsys.readouterr().out)
+    assert report["ok"] == (code == 0)
+    for check in report["checks"]:
+        assert check["saw"]
+    return code, {check["name"]: check for check in report["checks"]}
+
+
+@pytest.fixture
+def short_gears(monkeypatch):
+    monkeypatch.setattr(graphics, "GEARS_S", 0.1)
+
+
+def test_machine_that_renders_on_its_gpu(driverless_machine, capsys):
+    driverless_machine.set(gpus=1)
+    driverless_machine.add_graphics_libraries()
+    driverless_machine.add_xorg()
+    code, checks = preflight(capsys, "--timeout", "60")
+    assert code == 0
+    good = ("NVML", "MIG and WSL2", "graphics libraries", "X modules", "display", "glxinfo", "EGL")
+    assert {checks[name]["status"] for name in (*good, "pixel read-back")} == {"passed"}
+    assert RENDERER in checks["display"]["saw"]
+    assert "frames per second, GPU load 37% before and 37% during" in checks["glxgears"]["saw"]
+    # The stand-in has no CUDA, which only --require-gpu makes a failure.
+    assert checks["CUDA kernel"]["status"] == "warned"
+
+
+def test_compute_only_host_cannot_train_and_is_told_why(driverless_machine, capsys):
+    driverless_machine.set(gpus=1)
+    assert main(["preflight", "--require-gpu"]) == 1
+    table = capsys.readouterr().out
+    assert "display failed" in " ".join(table.split())
+    assert "install libnvidia-gl-BRANCH" in table
+    assert "Training cannot start." in table
+
+
+def test_hung_probes_end_at_the_deadline(machine, capsys):
+    machine.set(hang_s=600)
+    write_script(machine.folder / "nvidia-smi", "#!/bin/sh\nsleep 600\n")
+    code, checks = preflight(capsys, "--timeout", "0.3")
+    assert code == 1
+    for name in ("nvidia-smi", "NVML", "CUDA kernel"):
+        assert "deadline" in checks[name]["saw"]
+
+
+def test_player_is_started_and_its_cameras_are_saved(machine, short_gears, capsys, tmp_path):
+    code, checks = preflight(capsys, "--timeout", "60", "--env", "demo", "--out", str(tmp_path))
+    assert code == 0
+    assert checks["player's renderer"]["saw"].startswith("llvmpipe")
+    assert checks["cameras"]["status"] == "passed"
+    picture = next(tmp_path.glob("*.png"))
+    assert str(picture) in checks["cameras"]["saw"]
+    assert len(Image.open(picture).getcolors(1 << 24)) > 3
+
+
+def test_player_that_dies_is_explained(machine, short_gears, capsys, tmp_path):
+    dies = "#!/bin/sh\necho DllNotFoundException: libdl.so\nexit 1\n"
+    build = write_script(tmp_path / "Game.x86_64", dies)
+    code, checks = preflight(capsys, "--env", str(build), "--out", str(tmp_path / "out"))
+    assert (code, checks["player"]["status"]) == (1, "failed")
+    assert "ln -s libdl.so.2" in checks["player"]["fix"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--timeout", "0"], ["--timeout", "nan"], ["--env-args", "x"]]
+)
+def test_bad_options(arguments):
+    with pytest.raises(SystemExit, match="2"):
+        main(["preflight", *arguments])
