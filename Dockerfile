@@ -1,0 +1,80 @@
+# Works with the classic builder too: no RUN --mount, no heredocs.
+# Layers run from the largest and most stable to the source, so a code change rebuilds in seconds.
+
+# cu126 covers Pascal to Hopper and needs driver 525. cu130 covers Turing to Blackwell and needs 580.
+ARG CUDA=cu126
+# torch brings its own CUDA libraries, so one base serves both builds.
+ARG BASE_IMAGE=nvidia/cuda:12.6.3-base-ubuntu24.04
+FROM ${BASE_IMAGE}
+
+ENV PATH=/opt/venv/bin:$PATH \
+    PIP_NO_CACHE_DIR=1 \
+    PIP_DISABLE_PIP_VERSION_CHECK=1
+
+# Distributions delete superseded package versions, so pinning them would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        ca-certificates python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv
+
+ARG CUDA
+ARG TORCH_VERSION=2.13.0
+# Set it empty to take torch from pip's default index.
+ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/${CUDA}
+# hadolint takes the index for a package with no version.
+# hadolint ignore=DL3013
+RUN pip install ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} "torch==${TORCH_VERSION}"
+
+# X servers, probes, vendor-neutral loaders, then what a Unity player opens at run time.
+# No NVIDIA driver: the container runtime mounts the host's.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        xserver-xorg-core xserver-xorg-video-dummy xvfb xauth \
+        mesa-utils vulkan-tools \
+        libglvnd0 libgl1 libglx0 libegl1 libopengl0 libgles2 libglu1-mesa libvulkan1 \
+        libgl1-mesa-dri libglx-mesa0 libegl-mesa0 \
+        libx11-6 libxext6 libxcursor1 libxi6 libxinerama1 libxrandr2 libxss1 libxxf86vm1 \
+        libxkbcommon0 libudev1 libdbus-1-3 libasound2t64 libwayland-client0 libwayland-cursor0 \
+    && rm -rf /var/lib/apt/lists/*
+
+# Unity's gRPC plugin opens libdl.so, a name that glibc no longer ships. The base's compat folder
+# is a driver library, which breaks CUDA on GeForce cards when it is newer than the host's.
+RUN ln -sf libdl.so.2 "/usr/lib/$(uname -m)-linux-gnu/libdl.so" \
+    && rm -rf /usr/local/cuda/compat/* \
+    && install -d -m 1777 /tmp/.X11-unix \
+    && install -d -o 1000 -g 1000 /work /work/results /work/builds
+
+COPY docker/requirements.txt /opt/headlight/requirements.txt
+RUN pip install -r /opt/headlight/requirements.txt
+
+# `--gpus` alone mounts NVIDIA's libraries without these two files, which tell loaders about them.
+COPY docker/10_nvidia.json /usr/share/glvnd/egl_vendor.d/
+COPY docker/nvidia_icd.json /etc/vulkan/icd.d/
+COPY docker/entrypoint.sh /usr/local/bin/headlight-entrypoint
+
+# The preflight checks the driver; the base's own test refuses some that work.
+ENV NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=all \
+    NVIDIA_DISABLE_REQUIRE=1 \
+    PYTHONUNBUFFERED=1
+
+WORKDIR /opt/headlight
+COPY pyproject.toml README.md LICENSE docker/mlagents_compat.pth ./
+COPY xorg xorg
+COPY trainer trainer
+COPY headlight headlight
+# COPY keeps the checkout's modes, which under a strict umask shut other users out.
+RUN pip install --no-deps --no-build-isolation . \
+    && pip check \
+    && install -m 644 mlagents_compat.pth /opt/venv/lib/python3.*/site-packages/ \
+    && chmod 644 /usr/share/glvnd/egl_vendor.d/10_nvidia.json /etc/vulkan/icd.d/nvidia_icd.json \
+    && chmod 755 /usr/local/bin/headlight-entrypoint
+
+WORKDIR /work
+HEALTHCHECK --interval=60s --timeout=45s --start-period=60s CMD ["python", "-P", "-m", "xorg.health"]
+# Starts as root only to learn who owns the mounted folders, then becomes that user.
+ENTRYPOINT ["headlight-entrypoint"]
+CMD ["headlight", "train"]

@@ -1,0 +1,19 @@
+# The image, the Compose files and the checks that need Docker or a GPU.
+
+.PHONY: test-container test-gpu lint-container troubleshooting
+
+# Builds the image and tests it on any Docker engine. No GPU is needed.
+test-container: setup
+	HEADLIGHT_TEST_CONTAINER=1 $(VENV)/bin/pytest tests/container
+
+# Needs no set-up and no network, only a built image or an installed headlight.
+test-gpu:
+	@VENV=$(VENV) tests/gpu/run.sh
+
+lint-container: setup
+	$(VENV)/bin/hadolint Dockerfile
+	git grep -lzIE '^#!.*[/ ](ba|da)?sh$$' -- ':!*.py' ':!*.md' | xargs -0 shellcheck
+	docker/compose-config.sh $(abspath $(VENV))/compose
+
+troubleshooting: setup
+	$(VENV)/bin/python -m xorg.troubleshooting > docs/troubleshooting.md

@@ -1,0 +1,72 @@
+# docker compose up                    train on the GPU
+# docker compose up train-cpu          train anywhere, rendering in software
+# docker compose run --rm preflight    prove that rendering and CUDA work
+# docker compose up tensorboard        watch at http://localhost:6006
+# Settings go in .env; see .env.example.
+
+x-common: &common
+  image: ${HEADLIGHT_IMAGE:-headlight:latest}
+  build:
+    context: .
+    args:
+      CUDA: ${HEADLIGHT_CUDA:-cu126}
+  pull_policy: build
+  init: true
+  shm_size: ${HEADLIGHT_SHM_SIZE:-2g}
+  # Time to write the last checkpoint and the model.
+  stop_grace_period: 60s
+  volumes:
+    - ${HEADLIGHT_BUILDS:-./builds}:/work/builds
+    - ${HEADLIGHT_CONFIGS:-./configs}:/work/configs:ro
+    - ${HEADLIGHT_RESULTS:-./results}:/work/results
+
+x-gpu: &gpu
+  <<: *common
+  # A device request (`gpus:`) would mount the libraries but not NVIDIA's X driver.
+  runtime: nvidia
+  environment:
+    NVIDIA_VISIBLE_DEVICES: ${HEADLIGHT_VISIBLE_GPUS:-all}
+    NVIDIA_DRIVER_CAPABILITIES: all
+    HEADLIGHT_REQUIRE_GPU: "1"
+    HEADLIGHT_DISPLAY: ${HEADLIGHT_DISPLAY:-auto}
+    HEADLIGHT_GPUS: ${HEADLIGHT_GPUS:-}
+    HEADLIGHT_USER: ${HEADLIGHT_USER:-}
+
+x-training: &training
+  command: headlight train --resume-if-exists ${HEADLIGHT_ARGS:-}
+  # Unhealthy when an X server stops answering or the GPU is lost.
+  healthcheck:
+    test: [CMD, python, -P, -m, xorg.health]
+    interval: 60s
+    timeout: 45s
+    start_period: 60s
+
+services:
+  train:
+    <<: [*gpu, *training]
+
+  train-cpu:
+    <<: [*common, *training]
+    profiles: [cpu]
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+      HEADLIGHT_DISPLAY: xorg-dummy
+      HEADLIGHT_USER: ${HEADLIGHT_USER:-}
+
+  preflight:
+    <<: *gpu
+    profiles: [tools]
+    entrypoint: [headlight-entrypoint, headlight, preflight]
+    command: []
+
+  tensorboard:
+    <<: *common
+    profiles: [tools]
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+      HEADLIGHT_DISPLAY: none
+      HEADLIGHT_USER: ${HEADLIGHT_USER:-}
+    command: tensorboard --logdir results --bind_all --port 6006
+    # TensorBoard has no login. From another machine, use: ssh -L 6006:localhost:6006 HOST
+    ports:
+      - 127.0.0.1:${HEADLIGHT_TENSORBOARD_PORT:-6006}:6006
