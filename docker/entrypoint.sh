@@ -46,6 +46,9 @@ drop_root() {
     if ! getent passwd "$uid" >/dev/null && [ -w /etc/passwd ]; then
         echo "user$uid:x:$uid:$gid::/tmp/home-$uid:/bin/bash" >>/etc/passwd
     fi
+    if ! getent group "$gid" >/dev/null && [ -w /etc/group ]; then
+        echo "group$gid:x:$gid:" >>/etc/group
+    fi
     # Keep --group-add, and join the groups that own the GPU's device nodes.
     groups=$({
         echo "$gid"

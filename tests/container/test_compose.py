@@ -1,0 +1,149 @@
+"""The Compose services and ./preflight.sh, from a checkout that belongs to an ordinary user."""
+
+import json
+import os
+import shutil
+import socket
+import time
+
+import pytest
+
+from tests.container.engine import REPO, call, succeeds
+from tests.xorg.stand_ins import wait_until
+from xorg.displays import open_displays
+from xorg.signatures import explain
+
+pytestmark = pytest.mark.timeout(3600)  # the first test builds the image
+
+USER = os.getuid() or 4321
+# Use the image that was built for the tests, and need no network.
+OVERRIDE = """
+services:
+  train: &offline {pull_policy: never, network_mode: none}
+  train-cpu: *offline
+  preflight: {<<: *offline, runtime: runc}
+  tensorboard: {<<: *offline, ports: !reset []}
+"""
+
+
+class Checkout:
+    def __init__(self, folder, image, client):
+        self.folder = folder
+        self.client = client
+        self.environ = {**os.environ, "HEADLIGHT_IMAGE": image}
+        self.files = ["docker-compose.yml", "offline.yml"]
+
+    def compose(self, *arguments, check=True, **variables):
+        files = [f"--file={name}" for name in self.files]
+        environ = {**self.environ, **variables}
+        return call(*self.client, *files, *arguments, check=check, cwd=self.folder, env=environ)
+
+
+@pytest.fixture
+def checkout(image, tmp_path):
+    clients = (("docker", "compose"), ("docker-compose",))
+    client = next((client for client in clients if succeeds(*client, "version")), None)
+    if client is None:
+        pytest.skip("there is no Compose client")
+    for name in ("docker-compose.yml", "docker-compose.host.yml", "preflight.sh"):
+        shutil.copy(REPO / name, tmp_path)
+    shutil.copy(REPO / ".env.example", tmp_path / ".env")
+    (tmp_path / "offline.yml").write_text(OVERRIDE)
+    (tmp_path / "configs").mkdir()
+    os.chown(tmp_path / "configs", USER, -1)
+    checkout = Checkout(tmp_path, image, client)
+    yield checkout
+    checkout.files = checkout.files[:2]
+    checkout.compose("--profile=cpu", "--profile=tools", "down", "--timeout=1")
+
+
+def test_up_means_gpu_training_and_nothing_is_privileged(checkout):
+    checkout.files = ["docker-compose.yml"]
+    assert checkout.compose("config", "--services").stdout.split() == ["train"]
+    everything = checkout.compose("--profile=cpu", "--profile=tools", "config", "--format=json")
+    services = json.loads(everything.stdout)["services"]
+    assert services["train"]["runtime"] == "nvidia"
+    assert services["train"]["environment"]["HEADLIGHT_REQUIRE_GPU"] == "1"
+    assert [port["host_ip"] for port in services["tensorboard"]["ports"]] == ["127.0.0.1"]
+    for service in services.values():
+        assert service["init"]
+        assert not {"privileged", "network_mode", "cap_add", "ipc", "pid"} & set(service)
+
+
+def test_up_without_the_runtime_gives_an_error_that_we_explain(checkout):
+    if '"nvidia"' in call("docker", "info", "--format", "{{json .Runtimes}}").stdout:
+        pytest.skip("this engine has the nvidia runtime")
+    result = checkout.compose("up", check=False)
+    assert [found.signature.id for found in explain(result.stderr)] == ["no-runtime"]
+
+
+def test_demo_trains_on_real_xorg_and_the_user_owns_the_results(checkout):
+    arguments = "--run-id demo --max-steps 4000"
+    result = checkout.compose(
+        "up", "--exit-code-from=train-cpu", "train-cpu", HEADLIGHT_ARGS=arguments
+    )
+    assert "using xorg-dummy" in result.stdout
+    results = checkout.folder / "results"
+    assert list(results.glob("demo/*.onnx"))
+    made = (checkout.folder / "builds", results, *results.rglob("*"))
+    assert {path.stat().st_uid for path in made} == {USER}
+
+
+def test_stop_saves_and_up_resumes(checkout):
+    def logs():
+        return checkout.compose("logs", "train-cpu").stdout
+
+    checkout.compose("up", "--detach", "train-cpu")
+    assert wait_until(lambda: " observes " in logs(), 120), logs()
+    health = ("exec", "-T", "train-cpu", "python", "-P", "-m", "xorg.health")
+    assert checkout.compose(*health, check=False).returncode == 0
+    started = time.monotonic()
+    checkout.compose("stop", "train-cpu")
+    print(f"stopping took {time.monotonic() - started:.1f} s")
+    assert list(checkout.folder.glob("results/*/*/checkpoint.pt")), logs()
+
+    checkout.compose("up", "--detach", "train-cpu")
+    assert wait_until(lambda: "resum" in logs().lower(), 120), logs()
+
+
+def test_preflight_service_pictures_the_players_cameras(checkout):
+    flags = ("--no-require-gpu", "--display=xorg-dummy", "--env=demo")
+    result = checkout.compose("run", "--rm", "-T", "preflight", *flags)
+    assert "Training can start." in result.stdout
+    assert list(checkout.folder.glob("results/preflight/*.png"))
+
+
+def test_preflight_script(checkout):
+    script = checkout.folder / "preflight.sh"
+    result = call(script, "--no-require-gpu", "--json", env=checkout.environ)
+    saw = {check["name"]: check["saw"] for check in json.loads(result.stdout)["checks"]}
+    assert "using xorg-dummy" in saw["display"]
+    assert result.stderr.split()[:2] == ["Docker", "passed"]
+
+
+def test_tensorboard_serves(checkout):
+    checkout.compose("up", "--detach", "tensorboard")
+    fetch = "import urllib.request as web; web.urlopen('http://127.0.0.1:6006/data/runs')"
+    ask = ("exec", "-T", "tensorboard", "python", "-c", fetch)
+    assert wait_until(lambda: checkout.compose(*ask, check=False).returncode == 0, 60)
+
+
+def test_host_socket_variant(checkout):
+    checkout.files.append("docker-compose.host.yml")
+    with open_displays("software") as opened:
+        theirs = opened.displays[0].environ()
+        # A desktop's cookie names its host, which is not the container's name.
+        secret = call("xauth", "-f", theirs["XAUTHORITY"], "list").stdout.split()[-1]
+        cookies = checkout.folder / "Xauthority"
+        address = f"{socket.gethostname()}/unix{theirs['DISPLAY']}"
+        call("xauth", "-f", cookies, "add", address, ".", secret)
+        os.chown(cookies, USER, -1)
+        result = checkout.compose(
+            *("run", "--rm", "-T", "-eHEADLIGHT_REQUIRE_GPU=0"),
+            *("--entrypoint=headlight-entrypoint", "preflight", "glxinfo", "-B"),
+            check=False,
+            DISPLAY=theirs["DISPLAY"],
+            XAUTHORITY=str(cookies),
+        )
+    # On a host with a GPU, this software display is reached and then rightly refused.
+    assert f"using host at {theirs['DISPLAY']}" in result.stderr or "renders on" in result.stderr

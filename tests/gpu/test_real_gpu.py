@@ -1,0 +1,136 @@
+"""Everything that needs a real NVIDIA GPU. Run by `make test-gpu`, which packs up the report."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from xorg.displays import open_displays
+from xorg.errors import HeadlightError
+from xorg.gpus import find_gpus
+from xorg.signatures import explain
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("HEADLIGHT_TEST_GPU"), reason="run `make test-gpu` on a machine with a GPU"
+)
+
+REPORT = Path("results/gpu-report").absolute()
+# What a host may simply not offer. The test of `auto` fails if it offers nothing.
+NOT_OFFERED = ("is not installed", "DISPLAY is not set", "take over the console", "was not found")
+
+
+def keep(name, text):
+    REPORT.mkdir(parents=True, exist_ok=True)
+    (REPORT / name).write_text(text)
+
+
+def record(name, *command, timeout_s=60, environ=None):
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=timeout_s, env=environ
+    )
+    keep(name, result.stdout + result.stderr)
+    return result
+
+
+def headlight(name, command, *arguments, timeout_s=60):
+    program = (sys.executable, "-P", "-m", "headlight", command, "--require-gpu", "--display=auto")
+    return record(name, *program, *arguments, timeout_s=timeout_s)
+
+
+def open_or_skip(mode, **options):
+    try:
+        return open_displays(mode, require_gpu=True, needs_x=mode != "egl", report=print, **options)
+    except HeadlightError as error:
+        if any(reason in str(error) for reason in NOT_OFFERED):
+            pytest.skip(str(error).splitlines()[1])
+        raise
+
+
+@pytest.fixture(scope="module")
+def inventory():
+    inventory = find_gpus()
+    keep("nvml.txt", f"{inventory}\n")
+    assert inventory.gpus, inventory.why_empty()
+    return inventory
+
+
+def test_nvml_agrees_with_nvidia_smi(inventory):
+    query = ("--query-gpu=uuid,pci.bus_id", "--format=csv,noheader")
+    listed = record("nvidia-smi.txt", "nvidia-smi", *query).stdout.splitlines()
+    assert listed == [f"{gpu.uuid}, {gpu.bus_id}" for gpu in inventory.gpus]
+
+
+def test_preflight_passes_with_a_player():
+    flags = ("--json", "--timeout=45", "--env=demo", f"--out={REPORT}")
+    result = headlight("preflight.json", "preflight", *flags, timeout_s=120)
+    checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
+    assert result.returncode == 0, [c for c in checks.values() if c["status"] == "failed"]
+    for name in ("display", "pixel read-back", "CUDA kernel", "player's renderer", "cameras"):
+        assert checks[name]["status"] == "passed", checks[name]
+
+
+def test_preflight_takes_under_15_seconds():
+    result = headlight("preflight-timed.json", "preflight", "--json")
+    assert json.loads(result.stdout)["seconds"] < 15
+
+
+@pytest.mark.parametrize("mode", ["auto", "xorg", "host", "virtualgl", "xvfb-nvidia", "egl"])
+def test_rung_renders_on_the_gpu_that_cuda_gets(inventory, mode):
+    opener = open_or_skip if mode != "auto" else open_displays
+    with opener(mode) as opened:
+        [display] = opened.displays
+        keep(f"rung-{mode}.log", f"{display}\n{display.server.log() if display.server else ''}")
+        assert display.frame.renderer.verdict == "hardware"
+        assert display.frame.gpu_uuid == display.gpu.uuid
+        kernel = (sys.executable, "-P", "-m", "xorg.probes.kernel")
+        result = record(f"cuda-{mode}.txt", *kernel, environ=display.environ())
+        assert json.loads(result.stdout)["cuda"][0]["uuid"] == display.gpu.uuid
+
+
+def test_one_xorg_for_each_gpu(inventory):
+    if len(inventory.gpus) < 2:
+        pytest.skip("there is one GPU")
+    with open_or_skip("xorg", gpus=["0", "1"]) as opened:
+        drawing = [display.frame.gpu_uuid for display in opened.displays]
+    assert drawing == [gpu.uuid for gpu in inventory.gpus[:2]]
+
+
+def test_xorg_is_unprivileged_restarts_and_closes_quickly(inventory):
+    with open_or_skip("xorg") as opened:
+        [display] = opened.displays
+        [xorg] = [child for child in psutil.Process().children() if child.name() == "Xorg"]
+        assert xorg.uids().effective != 0
+        assert explain(display.server.log()) == []
+        xorg.kill()
+        time.sleep(1)
+        assert not display.alive()
+        display.restart()
+        assert display.frame.renderer.verdict == "hardware"
+        started = time.monotonic()
+    print(f"closing took {time.monotonic() - started:.2f} s")
+    assert time.monotonic() - started < 3
+
+
+def test_vulkan_sees_the_gpu(inventory):
+    if shutil.which("vulkaninfo") is None:
+        pytest.skip("vulkaninfo is not installed")
+    result = headlight("vulkaninfo.txt", "exec", "vulkaninfo", "--summary")
+    assert inventory.gpus[0].uuid.removeprefix("GPU-") in result.stdout
+
+
+def test_demo_trains_on_cuda_from_gpu_frames(tmp_path):
+    flags = ("--num-envs=2", "--max-steps=30000", "--run-id=gpu", f"--results-dir={tmp_path}")
+    result = headlight("train.txt", "train", *flags, timeout_s=180)
+    output = result.stdout + result.stderr
+    assert result.returncode == 0, output
+    assert "Training on cuda" in output
+    assert "SOFTWARE" not in output
+    assert list(tmp_path.glob("gpu/*.onnx"))
+    for curve in tmp_path.glob("gpu/*/curve.png"):
+        shutil.copy(curve, REPORT)
