@@ -11,6 +11,8 @@ from xorg.errors import HeadlightError
 # Each is imported only when it runs, so the light commands never wait for torch.
 COMMANDS = {
     "train": "train agents in a Unity build, the Editor, Gymnasium or the demo",
+    "eval": "score a run over seeded episodes, and film them",
+    "export": "write a run's policies as ONNX",
     "check": "print the resolved config without starting anything",
     "preflight": "prove that rendering and CUDA work, or say how to mend them",
     "exec": "run any program on a headless display",

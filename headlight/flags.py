@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trainer.config.fields import Section
-from trainer.config.resolve import Overrides, resolve
+from trainer.config.gym import GymSettings
+from trainer.config.resolve import Request
 from trainer.config.run import (
     CheckpointSettings,
     EngineSettings,
     EnvSettings,
-    RunConfig,
     TorchSettings,
 )
 from xorg.displays import add_display_arguments
@@ -21,6 +21,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "env_settings": EnvSettings,
     "checkpoint_settings": CheckpointSettings,
     "engine_settings": EngineSettings,
+    "gym_settings": GymSettings,
     "torch_settings": TorchSettings,
 }
 _FLAG_NAMES = {
@@ -29,8 +30,10 @@ _FLAG_NAMES = {
     "load_model": "--load",
     "train_model": "--train",
 }
+_ONLY_IN_FILES = ("kwargs", "wrappers")
 _OBSOLETE = ("--load", "--train", "--torch", "--tensorflow")
 _FOR_EVERY_BEHAVIOUR = {
+    "--trainer": ("trainer_type",),
     "--max-steps": ("max_steps",),
     "--deterministic": ("network_settings", "deterministic"),
 }
@@ -41,6 +44,7 @@ def _section_flags() -> dict[str, tuple[str, str]]:
         _FLAG_NAMES.get(key, f"--{key.replace('_', '-')}"): (section, key)
         for section, model in _SECTIONS.items()
         for key in model.model_fields
+        if key not in _ONLY_IN_FILES
     }
 
 
@@ -52,6 +56,7 @@ def run_parser(command: str, description: str) -> argparse.ArgumentParser:
         epilog="Flags beat the config. With no config and no --env, the demo runs.",
     )
     parser.add_argument("config", nargs="?", type=Path, help="a config as for mlagents-learn")
+    parser.add_argument("--trainer", metavar="ppo|dqn|sac", help="trainer_type for every behaviour")
     parser.add_argument("--max-steps", metavar="N", help="max_steps for every behaviour")
     for flag, meaning in (
         ("--deterministic", "take the likeliest actions instead of sampling"),
@@ -63,7 +68,7 @@ def run_parser(command: str, description: str) -> argparse.ArgumentParser:
     groups = {name: parser.add_argument_group(name) for name in _SECTIONS}
     for flag, (section, key) in _section_flags().items():
         field, add = _SECTIONS[section].model_fields[key], groups[section].add_argument
-        meaning = argparse.SUPPRESS if flag in _OBSOLETE else field.description
+        meaning = argparse.SUPPRESS if flag in _OBSOLETE else field.description or ""
         if field.annotation is bool:
             add(flag, action="store_const", const=True, help=meaning)
         elif key == "env_args":
@@ -77,7 +82,7 @@ def run_parser(command: str, description: str) -> argparse.ArgumentParser:
 
 def parse_run(
     parser: argparse.ArgumentParser, argv: Sequence[str]
-) -> tuple[RunConfig, argparse.Namespace]:
+) -> tuple[Request, argparse.Namespace]:
     options, unknown = parser.parse_known_args(argv)
     ours = [flag for action in parser._actions for flag in action.option_strings]
     if unknown:
@@ -85,16 +90,8 @@ def parse_run(
         hint = f" Did you mean {nearest[0]}?" if nearest else ""
         parser.error(f"unknown argument {unknown[0]}.{hint}")
 
-    overrides = Overrides()
-    for target, flags in (
-        (overrides.run, {**_section_flags(), "--debug": ("debug",)}),
-        (overrides.every_behaviour, _FOR_EVERY_BEHAVIOUR),
-    ):
-        for flag, path in flags.items():
-            if (value := getattr(options, flag[2:].replace("-", "_"))) is not None:
-                target[path] = (value, flag)
-    _let_flags_choose_the_start(options, overrides)
-    config = resolve(options.config, overrides)
+    request = request_from(options)
+    config = request.resolve()
 
     start = config.checkpoint_settings
     given = (start.load_model, start.train_model, options.torch, options.tensorflow)
@@ -106,15 +103,28 @@ def parse_run(
                 f"{argument} follows --env-args, so it goes to the player. "
                 "If it is meant for headlight, put it before --env-args."
             )
-    return config, options
+    return request, options
 
 
-def _let_flags_choose_the_start(options: argparse.Namespace, overrides: Overrides) -> None:
+def request_from(options: argparse.Namespace) -> Request:
+    request = Request(options.config)
+    for target, flags in (
+        (request.run, {**_section_flags(), "--debug": ("debug",)}),
+        (request.every_behaviour, _FOR_EVERY_BEHAVIOUR),
+    ):
+        for flag, path in flags.items():
+            if (value := getattr(options, flag[2:].replace("-", "_"))) is not None:
+                target[path] = (value, flag)
+    _let_flags_choose_the_start(options, request)
+    return request
+
+
+def _let_flags_choose_the_start(options: argparse.Namespace, request: Request) -> None:
     """A flag for one way to start beats the file's other ways."""
     if (options.initialize_from or options.force) and not options.resume:
-        overrides.run["checkpoint_settings", "resume"] = (False, "--initialize-from")
+        request.run["checkpoint_settings", "resume"] = (False, "--initialize-from")
     if (options.resume or options.resume_if_exists) and not options.force:
-        overrides.run["checkpoint_settings", "force"] = (False, "--resume")
+        request.run["checkpoint_settings", "force"] = (False, "--resume")
 
 
 def _note(text: str) -> None:

@@ -1,5 +1,6 @@
 """One behaviour's policy, experience and learner."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,14 +11,17 @@ from trainer.config.behaviour import BehaviourSettings
 from trainer.devices import all_cores
 from trainer.envs.spec import BehaviourSpec
 from trainer.envs.steps import Actions, Steps
+from trainer.learners.base import Learner
+from trainer.learners.dqn import Dqn
 from trainer.learners.ppo import Ppo
+from trainer.learners.sac import Sac
 from trainer.policy import Policy
 from trainer.results.checkpoint import Checkpoint, Diverged
 from trainer.results.pictures import Clip
 from trainer.results.summary import Summary
 from xorg.errors import HeadlightError
 
-_ROWS_PER_NORMALISER_UPDATE = 256
+_LEARNERS: dict[str, type[Learner]] = {"ppo": Ppo, "dqn": Dqn, "sac": Sac}
 _ROWS_KEPT_WHEN_ONLY_ACTING = 1024
 
 
@@ -34,12 +38,11 @@ class Behaviour:
         self.settings = settings
         self.step = 0
         self.policy = Policy(spec, settings, device)
-        self.learner = Ppo(self.policy, settings, seed)
+        self.learner = _LEARNERS[settings.trainer_type](self.policy, settings, seed)
         self.store = self.learner.store
         self.summary = Summary(settings.reward_signals.extrinsic.strength)
         self.clip = Clip(spec)
         self._inference = inference
-        self._normalised_rows = 0
         self._has_images = any(sensor.is_image for sensor in spec.sensors)
 
     @property
@@ -54,14 +57,18 @@ class Behaviour:
             self.step += sum(steps.deciding for steps in batch)
             for steps in batch:
                 self.clip.watch(steps)
+                if self.learner.reward_scale:
+                    self.learner.reward_scale.observe(steps)
                 if steps.ended:
                     self.summary.add_episodes(steps)
         rows = rows_of[0] if len(batch) == 1 else np.concatenate(rows_of)
         if not len(rows):
             return []
+        obs = store.obs(rows)
         if not (was_finished or self._inference):
-            self._update_normaliser()
-        decision = self.policy.act(store.obs(rows), store["allowed"][rows], store["memory"][rows])
+            self.policy.inputs.observe(obs)
+            self.learner.advance_to(self.step)
+        decision = self.policy.act(obs, store["allowed"][rows], store["memory"][rows])
         for name in ("continuous", "discrete", "log_prob", "memory_after"):
             store[name][rows] = getattr(decision, name)
         replies, start = [], 0
@@ -76,16 +83,15 @@ class Behaviour:
     def learn(self) -> Iterator[None]:
         """Update if it is due, pausing often so that the caller can report or stop."""
         if self.finished or self._inference:
-            if self.store.transitions > _ROWS_KEPT_WHEN_ONLY_ACTING:
+            if self.store.transitions > _ROWS_KEPT_WHEN_ONLY_ACTING and self.store.grows:
                 self.store.clear()
         elif self.learner.is_due():
             with all_cores(worthwhile=self._has_images):
                 for scalars in self.learner.update(self.step):
+                    if not all(map(math.isfinite, scalars.values())):
+                        raise Diverged(self.spec.name, self.step)
                     self.summary.add(scalars)
                     yield
-            self._normalised_rows = self.store.size
-            if not all(weights.isfinite().all() for weights in self.policy.parameters()):
-                raise Diverged(self.spec.name, self.step)
 
     def forget_worker(self, worker: int, workers: int) -> None:
         self.store.forget_worker(worker, workers)
@@ -107,11 +113,6 @@ class Behaviour:
 
     def _parts(self) -> dict[str, Any]:
         return {"policy": self.policy, **self.learner.parts(), "summary": self.summary}
-
-    def _update_normaliser(self) -> None:
-        if self.store.size - self._normalised_rows >= _ROWS_PER_NORMALISER_UPDATE:
-            self.policy.inputs.observe(self.store.obs(slice(self._normalised_rows, None)))
-            self._normalised_rows = self.store.size
 
     def _misfit(self, checkpoint: Checkpoint, part: str) -> str:
         changes = list(_differences(checkpoint.settings, self.settings.plain()))

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from trainer.behaviour import Behaviour
+from trainer.budget import MemoryBudget
 from trainer.config.behaviour import BehaviourSettings
 from trainer.config.run import RunConfig
 from trainer.envs.spec import BehaviourSpec
@@ -26,6 +27,7 @@ class Cast:
         self._folder = folder
         self._device = device
         self._console = console
+        self._budget = MemoryBudget()
         self._checked_specs: dict[tuple[int, str], BehaviourSpec] = {}
         self._awaited = {
             name: newest_whole_checkpoint(folder.path / name, console.warn)
@@ -71,11 +73,14 @@ class Cast:
     def _create(self, spec: BehaviourSpec) -> Record:
         folder, settings = self._folder.of_behaviour(spec.name), self._config.settings_of(spec.name)
         inference, seed = self._config.checkpoint_settings.inference, self._config.env_settings.seed
-        behaviour = Behaviour(spec, settings, self._device, seed, inference)
         self._console.say(f"{spec.name} {spec.describe()}")
+        self._console.say(self._budget.reserve(spec, settings))
+        behaviour = Behaviour(spec, settings, self._device, seed, inference)
         if saved := self._awaited.pop(spec.name, None):
             behaviour.restore(saved, weights_only=False)
             self._console.say(f"{spec.name} resumes from step {saved.step:,}.")
+            if note := behaviour.learner.load_experience(folder):
+                self._console.say(note)
         elif first_weights := self._first_weights(spec.name, settings):
             behaviour.restore(first_weights, weights_only=True)
             self._console.say(f"{spec.name} starts from weights of step {first_weights.step:,}.")

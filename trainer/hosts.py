@@ -1,10 +1,12 @@
 """Decides what `--env` means."""
 
 import sys
+from dataclasses import dataclass
 
 from trainer.config.resolve import DEMO, is_gym_id
-from trainer.config.run import EngineSettings, EnvSettings
-from trainer.envs.gym_host import GymHost
+from trainer.config.run import RunConfig
+from trainer.gyms.host import GymHost
+from trainer.gyms.recipe import Recipe
 from trainer.unity.build import find_player
 from trainer.unity.conversation import Terms
 from trainer.unity.host import UnityHost
@@ -13,7 +15,22 @@ from xorg.errors import HeadlightError
 DEMO_COMMAND = (sys.executable, "-P", "-m", "trainer.demo.player")
 
 
-def host_for(env: EnvSettings, engine: EngineSettings) -> UnityHost | GymHost:
+@dataclass(frozen=True)
+class Factory:
+    """An environment given from Python rather than by name."""
+
+    pickled: bytes | None = None
+    import_paths: tuple[str, ...] = ()
+
+
+def host_for(config: RunConfig, factory: Factory = Factory()) -> UnityHost | GymHost:
+    env, engine = config.env_settings, config.engine_settings
+    is_gym = bool(factory.pickled or (env.env_path and is_gym_id(env.env_path)))
+    if not is_gym and (changed := config.gym_settings.model_dump(exclude_defaults=True)):
+        raise HeadlightError(
+            f"{', '.join(changed)}: only for Gymnasium environments. For Unity, set this on the "
+            "agent or its sensor in the Editor."
+        )
     if env.env_path is None:
         if env.num_envs > 1 or env.env_args:
             raise HeadlightError(
@@ -23,10 +40,11 @@ def host_for(env: EnvSettings, engine: EngineSettings) -> UnityHost | GymHost:
         command: tuple[str, ...] = ()
     elif env.env_path == DEMO:
         command = DEMO_COMMAND
-    elif is_gym_id(env.env_path):
+    elif is_gym:
         if env.env_args or env.num_areas > 1:
             raise HeadlightError("--env-args and --num-areas are for Unity builds. Remove them.")
-        return GymHost(env.env_path)
+        options = config.gym_settings.model_dump()
+        return GymHost(Recipe(env.env_path, options, factory.pickled, factory.import_paths))
     else:
         command = (str(find_player(env.env_path)),)
     sent = engine.model_dump(exclude={"no_graphics", "no_graphics_monitor"})

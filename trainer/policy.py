@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config.behaviour import BehaviourSettings
+from trainer.config.hyperparameters import DqnSettings, SacSettings
 from trainer.envs.spec import BehaviourSpec
 from trainer.nets.body import Body
-from trainer.nets.heads import PolicyHead
+from trainer.nets.heads import PolicyHead, QHead, SoftHead
 from trainer.nets.inputs import Inputs
+from xorg.errors import HeadlightError
 
 
 class Decision(NamedTuple):
@@ -31,9 +33,9 @@ class Policy(nn.Module):
         self.spec = spec
         self.device = device
         self.deterministic = network.deterministic
-        self.inputs = Inputs(spec.sensors, network.normalize)
-        self.body = Body(spec.sensors, network)
-        self.head = PolicyHead(self.body.outputs, spec.continuous, spec.branches)
+        self.inputs = Inputs(spec.stacked_sensors, network.normalize)
+        self.body = Body(spec.stacked_sensors, network)
+        self.head = _head_for(spec, settings, self.body.outputs)
         place(self, device)
 
     def tensor(self, values: np.ndarray) -> Tensor:
@@ -44,10 +46,24 @@ class Policy(nn.Module):
 
     @torch.inference_mode()
     def act(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray) -> Decision:
-        features, state = self.body.step(self.body.encode(self.prepare(obs)), self.tensor(memory))
+        features, state = self.body.step(self.body(self.prepare(obs)), self.tensor(memory))
         choice = self.head.choose(features, self.tensor(allowed), self.deterministic)
         outputs = (*choice, state, self.head.for_environment(choice.continuous))
         return Decision(*(output.cpu().numpy() for output in outputs))
+
+
+def _head_for(
+    spec: BehaviourSpec, settings: BehaviourSettings, inputs: int
+) -> PolicyHead | SoftHead | QHead:
+    hyper = settings.hyperparameters
+    if not isinstance(hyper, DqnSettings):
+        kind = SoftHead if isinstance(hyper, SacSettings) else PolicyHead
+        return kind(inputs, spec.continuous, spec.branches)
+    if spec.continuous:
+        raise HeadlightError(
+            f"DQN needs discrete actions, and '{spec.name}' has continuous ones. Use sac or ppo."
+        )
+    return QHead(inputs, spec.branches, hyper.duelling)
 
 
 def place(module: nn.Module, device: torch.device) -> None:

@@ -1,20 +1,25 @@
 """The pool together with the displays that its workers draw on."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from trainer.config.presets import Traits
 from trainer.config.run import RunConfig
-from trainer.envs.gym_host import GymHost
 from trainer.envs.logs import read_ends
 from trainer.envs.pool import Pool, PoolSettings
 from trainer.envs.restarts import RestartQuota
 from trainer.envs.steps import Steps
+from trainer.gyms.host import GymHost
+from trainer.gyms.placement import Measurement, measure, place
 from trainer.results.console import Console
+from trainer.stopping import StopRequest
 from trainer.unity.host import EDITOR_PORT, UnityHost
+from xorg.capacity import usable_cores
 from xorg.displays import Display, Displays, open_displays
 from xorg.errors import HeadlightError
 from xorg.renderer import player_renderer
@@ -30,6 +35,10 @@ class DisplayChoice:
 
 
 class Stage:
+    """Opens the displays; `size_up` looks at the environment, and `start` launches it."""
+
+    pool: Pool
+
     def __init__(
         self,
         host: UnityHost | GymHost,
@@ -37,30 +46,60 @@ class Stage:
         choice: DisplayChoice,
         log_dir: Path,
         console: Console,
+        stop: StopRequest,
     ) -> None:
         self._host = host
         self._console = console
         self._checked_at = 0.0
         self._judged: set[tuple[int, str]] = set()
+        self._measured: Measurement | None = None
+        self._display_news: list[str] = []
         env = config.env_settings
         quota = RestartQuota(
             env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
         )
-        settings = PoolSettings(log_dir, env.num_envs, env.seed, env.timeout_wait, quota)
-        with ExitStack() as stack:
-            self.displays = stack.enter_context(self._open(choice, config)).displays
-            self.renderer = self.displays[0].renderer
-            self.pool = stack.enter_context(Pool(host, settings, self._live_display, console.warn))
-            self.pool.start_due()
-            self._cleanup = stack.pop_all()
-        if not host.restartable:
-            console.say(f"Listening on {env.listen}:{EDITOR_PORT}. Press Play in the Unity Editor.")
+        self._settings = PoolSettings(log_dir, 1, env.seed, env.timeout_wait, quota, stop.__bool__)
+        self._cleanup = ExitStack()
+        self.displays = self._cleanup.enter_context(self._open(choice, config)).displays
+        self.renderer = self.displays[0].renderer
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def size_up(self) -> Traits:
+        try:
+            if isinstance(self._host, GymHost):
+                self._measured = measure(self._host.recipe, self._settings, self.displays[0])
+        finally:
+            if self._measured and not self._measured.renders:
+                self.renderer = "none"
+            else:
+                for line in self._display_news:
+                    self._console.say(line)
+        if self._measured is None:
+            return Traits()
+        sides = [min(s.shape[:2]) for s in self._measured.spec.sensors if s.is_image]
+        return Traits(min(sides, default=None), self._measured.is_cheap, math.ceil(usable_cores()))
+
+    def start(self, envs: int, placement: str = "auto") -> None:
+        workers = envs
+        if isinstance(self._host, GymHost) and self._measured:
+            workers, in_process, where = place(self._measured, envs, usable_cores(), placement)
+            self._host = replace(self._host, envs=envs, in_process=in_process)
+            cost_ms = 1000 * self._measured.step_s
+            self._console.say(
+                f"Running {envs} x {self._host.recipe.name} {where}; a step takes {cost_ms:.2g} ms."
+            )
+        settings = replace(self._settings, workers=workers)
+        self.pool = Pool(self._host, settings, self._live_display, self._console.warn)
+        self._cleanup.enter_context(self.pool).start_due()
+        if isinstance(self._host, UnityHost) and not self._host.command:
+            self._console.say(
+                f"Listening on {self._host.address}:{EDITOR_PORT}. Press Play in the Unity Editor."
+            )
 
     def revive_displays(self) -> None:
         """Restart any X server that has died, and the workers that drew on it."""
@@ -109,7 +148,7 @@ class Stage:
                 gpus=choice.gpus,
                 require_gpu=choice.require_gpu,
                 needs_x=isinstance(self._host, UnityHost),
-                report=self._console.say,
+                report=self._display_news.append,
             )
 
         draws_here = self._host.restartable and not config.engine_settings.no_graphics
@@ -120,5 +159,5 @@ class Stage:
                 # Many Gymnasium environments draw nothing, and one that does will say so.
                 if choice.mode != "auto" or choice.require_gpu or isinstance(self._host, UnityHost):
                     raise
-                self._console.warn(f"Going on without a display. {error}")
+                self._display_news.append(f"Going on without a display. {error}")
         return attempt("none")

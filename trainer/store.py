@@ -6,6 +6,7 @@ with no successor is never trained on, only bootstrapped from, whether its episo
 its player crashed, or it is simply still waiting.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,14 @@ class Windows(NamedTuple):
 
 
 class Store:
+    grows = True
+
     def __init__(self, spec: BehaviourSpec, capacity: int, memory_size: int = 0) -> None:
         """Memory is only taken as rows are written, and the store grows past `capacity`."""
         self.spec = spec
         self.size = 0
         self.transitions = 0
-        self._capacity = capacity
+        self.capacity = capacity
         self._last_row = np.full(64, NONE)  # by agent key
         self._columns: dict[str, np.ndarray] = {}
         self._inherited: dict[str, str] = {}
@@ -47,7 +50,7 @@ class Store:
         return self._columns[name][: self.size]
 
     def add_column(self, name: str, shape: tuple[int, ...], dtype: str) -> None:
-        self._columns[name] = np.zeros((self._capacity, *shape), dtype)
+        self._columns[name] = np.zeros((self.capacity, *shape), dtype)
 
     def add_state(self, name: str, size: int) -> None:
         """Recurrent state before and after each row's step. Episodes start from zero."""
@@ -56,18 +59,26 @@ class Store:
         if size:
             self._inherited[name] = f"{name}_after"
 
+    @property
+    def row_bytes(self) -> int:
+        return sum(column[:1].nbytes for column in self._columns.values())
+
     def obs(self, rows: np.ndarray | slice) -> list[np.ndarray]:
-        return [self[f"obs_{position}"][rows] for position in range(len(self.spec.sensors))]
+        """Frame stacks are joined here, so each frame is stored once."""
+        columns = [self[f"obs_{position}"] for position in range(len(self.spec.sensors))]
+        if self.spec.stack == 1:
+            return [column[rows] for column in columns]
+        history = self._history(np.arange(self.size)[rows] if isinstance(rows, slice) else rows)
+        return [np.concatenate([column[at] for at in history], axis=-1) for column in columns]
 
     def append(self, steps: Steps) -> np.ndarray:
         """Add one message's entries, and return the rows that now need actions."""
         agents, columns = steps.agent, self._columns
-        self._make_room(len(agents), int(agents.max()))
-        new = slice(self.size, self.size + len(agents))
-        rows = np.arange(new.start, new.stop)
-        self.size = new.stop
+        if (highest := int(agents.max())) >= len(self._last_row):
+            self._last_row = np.append(self._last_row, np.full(highest + 1, NONE))
         if has_spoiled := steps.spoiled.any():
             self._drop_episodes(agents[steps.spoiled])
+        rows, new = self._claim(len(agents))
 
         for position, values in enumerate(steps.obs):
             columns[f"obs_{position}"][new] = values
@@ -97,25 +108,33 @@ class Store:
         self._last_row[worker::workers] = NONE
 
     def clear(self) -> None:
-        """Keep only the rows that still wait for their reward."""
+        """Keep only the rows that still wait for their reward, and the frames that they stack."""
         waiting = np.flatnonzero(self._last_row != NONE)
-        kept = self._last_row[waiting]
+        kept, size_before = np.unique(self._history(self._last_row[waiting])), self.size
         for column in self._columns.values():
             column[: len(kept)] = column[kept]
         self.size, self.transitions = len(kept), 0
-        self._last_row[waiting] = np.arange(len(kept))
-        self["prev"][:] = NONE
+        self._renumber_links(kept, size_before)
+        self["next"][:] = NONE
+        self._last_row[waiting] = np.searchsorted(kept, self._last_row[waiting])
+
+    def is_head(self) -> np.ndarray:
+        """By row: whether no transition leads to it."""
+        previous = self["prev"]
+        return (previous == NONE) | (self["next"][previous] == NONE)
 
     def transition_rows(self) -> np.ndarray:
         return np.flatnonzero(self["next"] != NONE)
 
-    def follow(self, first_rows: np.ndarray, length: int, within: np.ndarray) -> Windows:
+    def follow(
+        self, first_rows: np.ndarray, length: int, within: Callable[[np.ndarray], np.ndarray]
+    ) -> Windows:
         """Up to `length` consecutive rows from each first row, while `within` holds for them."""
         following = self["next"]
         steps, masks = [first_rows], [np.ones(len(first_rows), bool)]
         while len(steps) < length:
             successors = following[steps[-1]]
-            alive = masks[-1] & (successors != NONE) & within[successors]
+            alive = masks[-1] & (successors != NONE) & within(successors)
             if not alive.any():
                 break
             steps.append(np.where(alive, successors, first_rows))
@@ -125,8 +144,9 @@ class Store:
     def windows(self, length: int) -> Windows:
         """Every transition once, with episodes cut at each multiple of `length` steps."""
         is_transition = self["next"] != NONE
-        opens = (self["prev"] == NONE) | (self["tick"] % length == 0)
-        return self.follow(np.flatnonzero(is_transition & opens), length, is_transition & ~opens)
+        opens = self.is_head() | (self["tick"] % length == 0)
+        goes_on = is_transition & ~opens
+        return self.follow(np.flatnonzero(is_transition & opens), length, goes_on.__getitem__)
 
     def _drop_episodes(self, agents: np.ndarray) -> None:
         rows = self._last_row[agents]
@@ -137,11 +157,27 @@ class Store:
             self["next"][rows] = self["prev"][rows] = NONE
             rows = earlier
 
-    def _make_room(self, rows: int, highest_agent: int) -> None:
-        if highest_agent >= len(self._last_row):
-            self._last_row = np.append(self._last_row, np.full(highest_agent + 1, NONE))
-        if self.size + rows > self._capacity:
-            self._capacity = 2 * (self.size + rows)
+    def _history(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The rows of a stack, oldest first. An episode's first frame stands for those before."""
+        history = [rows]
+        while len(history) < self.spec.stack:
+            earlier = self["prev"][history[-1]]
+            history.append(np.where(earlier == NONE, history[-1], earlier))
+        return history[::-1]
+
+    def _renumber_links(self, kept: np.ndarray, size_before: int) -> None:
+        new_row = np.full(size_before + 1, NONE)  # the extra entry maps NONE to itself
+        new_row[kept] = np.arange(len(kept))
+        for link in ("prev", "next"):
+            self[link][:] = new_row[self[link]]
+
+    def _claim(self, count: int) -> tuple[np.ndarray, np.ndarray | slice]:
+        """The next rows to write, and the quickest index for them."""
+        start, end = self.size, self.size + count
+        if end > self.capacity:
+            self.capacity = 2 * end
             for name, old in list(self._columns.items()):
                 self.add_column(name, old.shape[1:], old.dtype.name)
-                self[name][:] = old[: self.size]
+                self[name][:] = old[:start]
+        self.size = end
+        return np.arange(start, end), slice(start, end)

@@ -4,8 +4,9 @@ import random
 import signal
 from pathlib import Path
 
+from trainer.config.resolve import Request
 from trainer.config.run import RunConfig
-from trainer.hosts import host_for
+from trainer.hosts import Factory, host_for
 from trainer.results.console import Console
 from trainer.results.folder import RunFolder
 from trainer.stage import DisplayChoice, Stage
@@ -14,21 +15,25 @@ from xorg.errors import HeadlightError
 from xorg.preflight import quick_check
 
 
-def train(config: RunConfig, display: DisplayChoice, stop: StopRequest) -> Path:
-    config = _with_seed(config)
-    host = host_for(config.env_settings, config.engine_settings)
+def train(
+    request: Request,
+    display: DisplayChoice,
+    stop: StopRequest,
+    factory: Factory = Factory(),  # noqa: B008
+) -> Path:
+    config = request.resolve()
+    if config.env_settings.seed == -1:
+        request.run["env_settings", "seed"] = (random.randrange(10_000), "--seed")
+        config = request.resolve()
+    host = host_for(config, factory)
     with Console() as console, RunFolder(config.checkpoint_settings) as folder:
         quick_check(require_gpu=display.require_gpu, report=console.say)
-        with Stage(host, config, display, folder.logs, console) as stage:
-            _train_on(stage, config, folder, display, console, stop)
+        with Stage(host, config, display, folder.logs, console, stop) as stage:
+            config = request.resolve(stage.size_up())
+            if not stop:
+                stage.start(config.env_settings.num_envs, config.gym_settings.placement)
+                _train_on(stage, config, folder, display, console, stop)
         return folder.path
-
-
-def _with_seed(config: RunConfig) -> RunConfig:
-    if config.env_settings.seed != -1:
-        return config
-    seeded = config.env_settings.model_copy(update={"seed": random.randrange(10_000)})
-    return config.model_copy(update={"env_settings": seeded})
 
 
 def _train_on(

@@ -7,6 +7,6 @@ from trainer.config.resolve import to_yaml
 
 
 def main(argv: Sequence[str]) -> int:
-    config, _ = parse_run(run_parser("check", __doc__), argv)
-    print(to_yaml(config), end="")
+    request, _ = parse_run(run_parser("check", __doc__), argv)
+    print(to_yaml(request.resolve()), end="")
     return 0

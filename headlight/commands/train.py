@@ -11,13 +11,13 @@ from xorg.errors import HeadlightError
 
 
 def main(argv: Sequence[str]) -> int:
-    config, options = parse_run(run_parser("train", __doc__), argv)
+    request, options = parse_run(run_parser("train", __doc__), argv)
     display = DisplayChoice(options.display, options.gpus, options.require_gpu)
     with StopRequest() as stop:
         try:
-            train(config, display, stop)
+            train(request, display, stop)
         except HeadlightError:
-            if config.debug:
+            if request.resolve().debug:
                 traceback.print_exc()
             raise
     return stop.exit_code

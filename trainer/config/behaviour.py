@@ -2,21 +2,20 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from trainer.config.fields import (
     AnyCase,
     Count,
     Natural,
     NonNegative,
-    Positive,
     Section,
     Share,
     doc,
 )
+from trainer.config.hyperparameters import HYPERPARAMETERS, DqnSettings, PpoSettings, SacSettings
 
-Schedule = Annotated[Literal["linear", "constant"], AnyCase]
-Encoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+Encoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "small"]
 
 
 class MemorySettings(Section):
@@ -36,20 +35,6 @@ class NetworkSettings(Section):
     deterministic: bool = doc(False, "Take the likeliest action instead of sampling.")
 
 
-class PpoSettings(Section):
-    batch_size: Count = doc(1024, "Steps in one gradient step.")
-    buffer_size: Count = doc(10240, "Steps collected for each update.")
-    learning_rate: NonNegative = doc(3e-4, "Adam's step size.")
-    beta: NonNegative = doc(5e-3, "Weight of the entropy bonus.")
-    epsilon: Positive = doc(0.2, "Clip range of each action dimension's probability ratio.")
-    lambd: Share = doc(0.95, "Lambda of generalised advantage estimation.")
-    num_epoch: Count = doc(3, "Passes over the buffer in each update.")
-    shared_critic: bool = doc(False, "The critic uses the actor's encoder and layers.")
-    learning_rate_schedule: Schedule = doc("linear", "Linear falls to 1e-10 at max_steps.")
-    beta_schedule: Schedule | None = doc(None, "Falls to 1e-5; follows the learning rate's.")
-    epsilon_schedule: Schedule | None = doc(None, "Moves to 0.1; follows the learning rate's.")
-
-
 class RewardSettings(Section):
     gamma: Share = doc(0.99, "Discount per step.")
     strength: NonNegative = doc(1.0, "Factor on this reward.")
@@ -63,10 +48,13 @@ class RewardSignals(Section):
 
 
 class BehaviourSettings(Section):
-    trainer_type: Annotated[Literal["ppo"], AnyCase] = doc("ppo", "The algorithm.")
-    hyperparameters: PpoSettings = doc(PpoSettings(), "The algorithm's settings.")
+    trainer_type: Annotated[Literal["ppo", "sac", "dqn"], AnyCase] = doc("ppo", "The algorithm.")
+    hyperparameters: PpoSettings | SacSettings | DqnSettings = Field(
+        {}, validate_default=True, description="The algorithm's settings."
+    )
     network_settings: NetworkSettings = doc(NetworkSettings(), "The policy's and critic's shape.")
     reward_signals: RewardSignals = doc(RewardSignals(), "What is maximised.")
+    normalize_reward: bool = doc(False, "Divide rewards by the spread of the discounted return.")
     max_steps: Count = doc(500_000, "Decisions to train on, summed over agents and players.")
     time_horizon: Count = doc(64, "Steps after which a return is cut off and bootstrapped.")
     summary_freq: Count = doc(50_000, "Steps between summaries.")
@@ -75,6 +63,13 @@ class BehaviourSettings(Section):
     even_checkpoints: bool = doc(False, "Spread keep_checkpoints evenly over max_steps.")
     threaded: bool = doc(False, "Let players step during updates.")
     init_path: str | None = doc(None, "A checkpoint whose weights start the run.")
+
+    @field_validator("hyperparameters", mode="wrap")
+    @classmethod
+    def _of_the_trainer_type(cls, value: Any, _: Any, info: ValidationInfo) -> Any:
+        if "trainer_type" not in info.data:
+            return PpoSettings()  # the wrong type is the error to report
+        return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(value)
 
     @model_validator(mode="after")
     def _sequences_fit_in_a_batch(self) -> Self:

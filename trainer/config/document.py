@@ -5,6 +5,7 @@ Scalars stay text, for the schema to convert: YAML 1.1 would make 8 of 010 and F
 
 import codecs
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,12 @@ class Document:
         """Where the key, or else the nearest section above it, was written."""
         prefixes = (path[:length] for length in range(len(path), -1, -1))
         return next((self.origins[p] for p in prefixes if p in self.origins), "config")
+
+    def get(self, path: KeyPath) -> Any:
+        value: Any = self.values
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
 
     def override(self, path: tuple[str, ...], value: Any, origin: str) -> None:
         section = self.values
@@ -177,3 +184,12 @@ class _Reader:
 
 class QuotedText(str):
     """Text that the user quoted, for free-form sections where that decides a value's type."""
+
+
+def quoted(value: Any) -> Any:
+    """Values from Python already have their types, so their text is all as if quoted."""
+    if isinstance(value, Mapping):
+        return {key: quoted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [quoted(item) for item in value]
+    return QuotedText(value) if isinstance(value, str) else value

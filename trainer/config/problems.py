@@ -9,6 +9,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from trainer.config.document import Document, KeyPath
+from trainer.config.fields import fold_case
+from trainer.config.hyperparameters import HYPERPARAMETERS
 from trainer.config.run import RunConfig
 from xorg.errors import HeadlightError
 
@@ -27,7 +29,7 @@ def _problem(details: ErrorDetails, document: Document) -> str:
     origin = document.origin_of(path)
     name = next((part for part in reversed(path) if isinstance(part, str)), "the config")
     if kind == "extra_forbidden":
-        return f"{origin}: unknown key '{name}'. {_key_hint(path)}"
+        return f"{origin}: unknown key '{name}'. {_key_hint(path, document)}"
     if kind == "missing":
         return f"{origin}: '{name}' is missing. Add it."
     subject = origin if origin.startswith("--") else f"{origin}: '{name}'"
@@ -47,9 +49,15 @@ def _did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
-def _key_hint(path: KeyPath) -> str:
+def _key_hint(path: KeyPath, document: Document) -> str:
     key = str(path[-1])
-    valid = list(_section_at(path[:-1]).model_fields)
+    section = _section_at(path[:-1])
+    if path[-2:-1] == ("hyperparameters",):
+        trainer = fold_case(document.get((*path[:-2], "trainer_type")) or "ppo")
+        section = HYPERPARAMETERS[trainer]
+        if others := [name for name, model in HYPERPARAMETERS.items() if key in model.model_fields]:
+            return f"It is a setting of {' and '.join(others)}, but trainer_type is {trainer}."
+    valid = list(section.model_fields)
     for home, model in _sections():
         if key in model.model_fields:
             inner = ".".join(part for part in home if part != "default_settings")

@@ -1,8 +1,10 @@
 """Combines a config file, flags and defaults into one RunConfig."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from trainer.config.document import Document, KeyPath, parse_document, read_document
+from trainer.config.document import Document, KeyPath, parse_document, quoted, read_document
 from trainer.config.fields import fold_case
+from trainer.config.presets import Traits, gym_defaults, gym_num_envs
 from trainer.config.problems import describe
 from trainer.config.run import RunConfig
 from xorg.errors import HeadlightError
@@ -28,56 +31,83 @@ _NOT_BUILT = {
     "curiosity": None,
     "rnd": None,
     "gail": None,
-    "trainer_type": ("sac", "poca"),
+    "trainer_type": ("poca",),
     "threaded": ("true", "yes", "on"),
 }
 
 
-@dataclass
-class Overrides:
-    """What flags say, as key path -> (value, flag). They beat the file."""
-
-    run: dict[tuple[str, ...], tuple[Any, str]] = field(default_factory=dict)
-    every_behaviour: dict[tuple[str, ...], tuple[Any, str]] = field(default_factory=dict)
+Overrides = dict[tuple[str, ...], tuple[Any, str]]  # key path -> value, and the flag that gave it
 
 
 def is_gym_id(env: str) -> bool:
-    return ":" in env and not env.startswith((".", "/")) and not Path(env).exists()
+    if env.startswith((".", "/", "~")) or any(Path(env + s).is_file() for s in ("", ".x86_64")):
+        return False
+    return ":" in env or bool(
+        re.fullmatch(r"([\w-]+/)?[\w.-]+-v\d+", env) and not Path(env).exists()
+    )
 
 
-def resolve(config_file: Path | None, overrides: Overrides) -> RunConfig:
-    document = read_document(config_file) if config_file else Document()
-    _refuse_old_format(document)
-    if config_file is None:
-        document.override(("env_settings", "env_path"), DEMO, "--env")
-    for path, (value, flag) in overrides.run.items():
-        document.override(path, value, flag)
-    if not document.values.get("behaviors") and "default_settings" not in document.values:
-        _add_built_in_settings(document)
-    _spread_defaults(document)
-    for root in _behaviour_paths(document):
-        for path, (value, flag) in overrides.every_behaviour.items():
-            document.override((*root, *path), value, flag)
-    _refuse_what_is_not_built(document, document.values, ())
-    try:
-        return RunConfig.model_validate(document.values)
-    except ValidationError as error:
-        raise describe(error, document) from None
+@dataclass
+class Request:
+    """What the user asked for. Overrides beat the file."""
+
+    config: Path | Mapping[str, Any] | None = None
+    run: Overrides = field(default_factory=dict)
+    every_behaviour: Overrides = field(default_factory=dict)
+
+    @cached_property
+    def _document(self) -> Document:
+        if isinstance(self.config, Path):
+            return read_document(self.config)
+        if self.config is None:
+            return Document({"env_settings": {"env_path": DEMO}})
+        return Document(quoted(self.config))
+
+    def resolve(self, traits: Traits = Traits()) -> RunConfig:  # noqa: B008
+        document = copy.deepcopy(self._document)
+        _refuse_old_format(document)
+        for path, (value, flag) in self.run.items():
+            document.override(path, value, flag)
+        env = str(document.get(("env_settings", "env_path")))
+        has_settings = document.get(("behaviors",)) or document.get(("default_settings",))
+        trainer = fold_case(self.every_behaviour.get(("trainer_type",), ("ppo",))[0])
+        if not has_settings:
+            document.values |= _built_in_settings(env, trainer, traits)
+            if is_gym_id(env) and document.get(("env_settings", "num_envs")) is None:
+                document.override(("env_settings", "num_envs"), gym_num_envs(trainer, traits), "")
+        _spread_defaults(document)
+        for root in _behaviour_paths(document):
+            for path, (value, flag) in self.every_behaviour.items():
+                document.override((*root, *path), value, flag)
+        _refuse_what_is_not_built(document, document.values, ())
+        try:
+            return RunConfig.model_validate(document.values)
+        except ValidationError as error:
+            raise describe(error, document) from None
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """YAML 1.1 would leave the text "1e5" bare, and we would read it back as a number."""
+        is_numeric = re.match(r"[-+.]?\d", data)
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "'" if is_numeric else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def to_yaml(config: RunConfig) -> str:
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    values = config.model_dump(mode="json", fallback=repr)
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def _add_built_in_settings(document: Document) -> None:
-    section = document.values.get("env_settings")
-    env = section.get("env_path") if isinstance(section, dict) else None
-    preset = "demo" if env == DEMO else "gymnasium" if is_gym_id(str(env)) else None
-    if preset is None:
-        document.values["default_settings"] = {}
-        return
-    text = resources.files("trainer.config").joinpath(f"{preset}.yaml").read_text()
-    document.values |= parse_document(text, f"{preset}.yaml").values
+def _built_in_settings(env: str, trainer: str, traits: Traits) -> dict[str, Any]:
+    if env == DEMO and trainer == "ppo":
+        text = resources.files("trainer.config").joinpath("demo.yaml").read_text()
+        return parse_document(text, "demo.yaml").values
+    if env == DEMO:
+        return {"default_settings": gym_defaults(trainer, Traits(smallest_image_side=64))}
+    return {"default_settings": gym_defaults(trainer, traits) if is_gym_id(env) else {}}
 
 
 def _behaviour_paths(document: Document) -> Iterator[tuple[str, ...]]:
@@ -89,8 +119,6 @@ def _behaviour_paths(document: Document) -> Iterator[tuple[str, ...]]:
 
 def _spread_defaults(document: Document) -> None:
     behaviours = document.values.get("behaviors")
-    if not behaviours and document.values.get("default_settings") is None:
-        document.values["default_settings"] = {}
     defaults = document.values.get("default_settings")
     if not (isinstance(defaults, dict) and isinstance(behaviours, dict)):
         return
@@ -127,18 +155,18 @@ def _refuse_old_format(document: Document) -> None:
             )
 
 
-def _refuse_what_is_not_built(document: Document, section: Mapping[str, Any], at: KeyPath) -> None:
+def _refuse_what_is_not_built(document: Document, section: dict[str, Any], at: KeyPath) -> None:
     for key, value in list(section.items()):
         path = (*at, key)
         if key in _NOT_BUILT and at != ("behaviors",):
             refused = _NOT_BUILT[key]
             if refused is None and not value and at[-1:] != ("reward_signals",):
-                del section[key]  # type: ignore[attr-defined]
+                del section[key]
             elif refused is None or fold_case(value) in refused:
                 what = key if refused is None else f"{key}: {value}"
                 raise HeadlightError(
                     f"{document.origin_of(path)}: '{what}' is not built yet. Remove it to train "
                     "without it."
                 )
-        elif isinstance(value, dict):
+        elif isinstance(value, dict) and key != "gym_settings":
             _refuse_what_is_not_built(document, value, path)

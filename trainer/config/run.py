@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from trainer.config.behaviour import BehaviourSettings
 from trainer.config.fields import AnyCase, Count, Limit, Natural, Positive, Section, Whole, doc
+from trainer.config.gym import GymSettings
 from xorg.errors import HeadlightError
 
 Int32 = Annotated[Whole, Field(ge=-1, lt=2**31)]
@@ -23,13 +24,15 @@ def _ip_address(text: str) -> str:
 
 class EnvSettings(Section):
     env_path: str | None = doc(
-        None, "A Unity build, 'demo', or a Gymnasium module:Id. None waits for the Unity Editor."
+        None,
+        "A Unity build, 'demo', or a Gymnasium Id, module:Id or module:factory. "
+        "None waits for the Unity Editor.",
     )
     env_args: tuple[str, ...] = doc((), "Arguments for the player: the rest of the line.")
     base_port: Annotated[Count, Field(le=60_000)] = doc(
         5005, "Player N gets this port plus N, or a free one if that is taken."
     )
-    num_envs: Annotated[Count, Field(le=4096)] = doc(1, "Players to run at once.")
+    num_envs: Annotated[Count, Field(le=4096)] = doc(1, "Players or environments to run at once.")
     num_areas: Annotated[Count, Field(lt=2**31)] = doc(1, "Training areas in each player.")
     seed: Int32 = doc(-1, "Seeds the trainer and the players; -1 picks one.")
     timeout_wait: Positive = doc(60, "Seconds that a player may take to start, or for one step.")
@@ -78,9 +81,10 @@ class RunConfig(Section):
     behaviors: dict[str, BehaviourSettings] = doc({}, "Settings by Behavior Name.")
     env_settings: EnvSettings = doc(EnvSettings(), "What is run.")
     engine_settings: EngineSettings = doc(EngineSettings(), "What Unity is told.")
+    gym_settings: GymSettings = doc(GymSettings(), "How a Gymnasium environment is made.")
     checkpoint_settings: CheckpointSettings = doc(CheckpointSettings(), "Where results go.")
     torch_settings: TorchSettings = doc(TorchSettings(), "Where networks run.")
-    debug: bool = doc(False, "Print ports, commands and tracebacks.")
+    debug: bool = doc(False, "Print tracebacks of errors.")
 
     def settings_of(self, behaviour: str) -> BehaviourSettings:
         if settings := self.behaviors.get(behaviour, self.default_settings):

@@ -1,9 +1,12 @@
 """What the pool needs to know of an environment."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from trainer.envs.outbox import Outbox
+from trainer.envs.steps import Actions
 from trainer.envs.uplink import Uplink
 
 
@@ -23,7 +26,15 @@ class Host(Protocol):
     @property
     def restartable(self) -> bool: ...
 
+    @property
+    def in_process(self) -> bool:
+        """If so, it is an InlineHost."""
+
     def title(self, worker: int) -> str:
         """How messages refer to this worker's environment."""
 
     def run(self, uplink: Uplink, launch: Launch) -> None: ...
+
+
+class InlineHost(Host, Protocol):
+    def play(self, outbox: Outbox, launch: Launch) -> Generator[None, dict[str, Actions], None]: ...

@@ -5,14 +5,17 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
-from trainer.envs.host import Host, Launch
+from trainer.envs.host import Host, InlineHost, Launch
+from trainer.envs.inline_worker import InlineWorker
 from trainer.envs.logs import explain_logs, unused_log
 from trainer.envs.restarts import RestartQuota
 from trainer.envs.steps import Actions, Failure, Stat, Steps
 from trainer.envs.worker_process import SurroundingsOf, WorkerProcess
 from xorg.errors import HeadlightError
+
+Worker = WorkerProcess | InlineWorker
 
 _QUIT_GRACE_S = 1.0
 # A short step deadline must not cut off the start of Python and the player.
@@ -26,6 +29,7 @@ class PoolSettings:
     seed: int = 0
     timeout_s: float = 60.0
     quota: RestartQuota = field(default_factory=RestartQuota)
+    is_stopping: Callable[[], bool] = lambda: False
 
 
 @dataclass(slots=True)
@@ -47,15 +51,15 @@ class Pool:
         self._host = host
         self._surroundings_of = surroundings_of
         self._warn = warn
-        self._running: dict[int, WorkerProcess] = {}
-        self._by_fd: dict[int, WorkerProcess] = {}
+        self._running: dict[int, Worker] = {}
+        self._by_fd: dict[int, Worker] = {}
         self._poll = select.poll()
         self._start_at = dict.fromkeys(range(settings.workers), 0.0)
         self._launches = 0
         self._quotas = [replace(settings.quota) for _ in range(settings.workers)]
         self._working_since: dict[int, float] = {}
         self._has_worked = False
-        self._unanswered: list[WorkerProcess] = []
+        self._unanswered: list[Worker] = []
         self._lost: list[int] = []
 
     def __enter__(self) -> Self:
@@ -73,7 +77,16 @@ class Pool:
             seed = (self.settings.seed + self._launches) % 2**31
             self._launches += 1
             launch = Launch(worker, self.settings.workers, seed, log)
-            process = WorkerProcess(self._host, launch, surroundings)
+            process: Worker = (
+                InlineWorker(
+                    cast(InlineHost, self._host),
+                    launch,
+                    self.settings.timeout_s,
+                    self.settings.is_stopping,
+                )
+                if self._host.in_process
+                else WorkerProcess(self._host, launch, surroundings)
+            )
             self._running[worker] = self._by_fd[process.fileno()] = process
             self._poll.register(process, select.POLLIN)
 
@@ -113,7 +126,7 @@ class Pool:
             self._remove(process, max(0.0, deadline - time.monotonic()))
         self._start_at.clear()
 
-    def _read(self, process: WorkerProcess, arrivals: Arrivals) -> None:
+    def _read(self, process: Worker, arrivals: Arrivals) -> None:
         message, worker = process.receive(), process.launch.worker
         if isinstance(message, Failure):
             self._fail(process, message)
@@ -133,11 +146,9 @@ class Pool:
             allowed_s = timeout_s if process.has_delivered else max(timeout_s, _LEAST_START_S)
             if process in self._unanswered or now - process.waiting_since <= allowed_s:
                 continue
-            what = "stopped answering for" if process.has_delivered else "did not connect within"
-            reason = f"It {what} {allowed_s:g} s. If it is only slow, raise --timeout-wait."
-            self._fail(process, Failure(reason, restart_may_help=True))
+            self._fail(process, Failure.silence(allowed_s, process.has_delivered))
 
-    def _fail(self, process: WorkerProcess, failure: Failure) -> None:
+    def _fail(self, process: Worker, failure: Failure) -> None:
         now, worker = time.monotonic(), process.launch.worker
         worked_for_s = now - self._working_since[worker] if process.has_delivered else 0.0
         self._remove(process)
@@ -157,7 +168,7 @@ class Pool:
         logs = explain_logs(process.launch.log)
         raise HeadlightError("\n".join(filter(None, [headline, logs, failure.reason])))
 
-    def _remove(self, process: WorkerProcess, grace_s: float = 0.0) -> None:
+    def _remove(self, process: Worker, grace_s: float = 0.0) -> None:
         self._poll.unregister(process)
         del self._by_fd[process.fileno()], self._running[process.launch.worker]
         self._lost.append(process.launch.worker)

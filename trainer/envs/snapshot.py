@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from imagecodecs import png_encode
 
-from trainer.config.run import EngineSettings, EnvSettings
+from trainer.config.run import EnvSettings, RunConfig
 from trainer.envs.camera_watch import is_empty_grid, is_flat
 from trainer.envs.logs import read_ends
 from trainer.envs.pool import Pool, PoolSettings
 from trainer.envs.restarts import RestartQuota
-from trainer.envs.steps import Actions, Steps
+from trainer.envs.steps import random_actions
 from trainer.hosts import host_for
 from trainer.results.files import write_atomically
 from trainer.results.pictures import viewable
@@ -33,14 +33,6 @@ class Snapshot:
     player_log: str = ""
 
 
-def random_actions(steps: Steps, random: np.random.Generator) -> Actions:
-    spec, allowed = steps.spec, steps.allowed[steps.ended :]
-    scores = np.split(random.random(allowed.shape) + allowed, np.cumsum(spec.branches), axis=1)
-    discrete = np.array([branch.argmax(axis=1) for branch in scores[:-1]], np.int64)
-    continuous = random.uniform(-1, 1, (steps.deciding, spec.continuous)).astype(np.float32)
-    return Actions(continuous, discrete.reshape(len(spec.branches), steps.deciding).T)
-
-
 def snapshot_cameras(
     env: str,
     display: Display,
@@ -49,7 +41,7 @@ def snapshot_cameras(
     env_args: Sequence[str] = (),
     timeout_s: float = 60,
 ) -> Snapshot:
-    host = host_for(EnvSettings(env_path=env, env_args=tuple(env_args)), EngineSettings())
+    host = host_for(RunConfig(env_settings=EnvSettings(env_path=env, env_args=tuple(env_args))))
     random, snapshot = np.random.default_rng(0), Snapshot()
     frames: dict[str, np.ndarray] = {}
     lively: set[str] = set()

@@ -47,6 +47,7 @@ class BehaviourSpec:
     sensors: tuple[Sensor, ...]
     continuous: int = 0
     branches: tuple[int, ...] = ()
+    stack: int = 1  # the policy sees this many of each sensor's latest observations
 
     def __post_init__(self) -> None:
         outputs = self.continuous + sum(self.branches)
@@ -60,17 +61,24 @@ class BehaviourSpec:
         if not any(sensor.size for sensor in self.sensors):
             raise HeadlightError(f"Behaviour '{self.name}' observes nothing. Give it a sensor.")
 
+    @property
+    def stacked_sensors(self) -> tuple[Sensor, ...]:
+        """As the policy sees them: joined along the last axis, oldest first."""
+        return tuple(
+            replace(s, shape=(*s.shape[:-1], s.shape[-1] * self.stack)) for s in self.sensors
+        )
+
     def fits(self, other: "BehaviourSpec") -> bool:
         """Whether one policy can serve both. Sensors' names do not matter."""
         mine, theirs = (
-            (spec.continuous, spec.branches, [replace(s, name="") for s in spec.sensors])
+            (spec.continuous, spec.branches, [replace(s, name="") for s in spec.stacked_sensors])
             for spec in (self, other)
         )
         return mine == theirs
 
     def describe(self) -> str:
         sensors = ", ".join(
-            f"{sensor.name} {'x'.join(map(str, sensor.shape))}" for sensor in self.sensors
+            f"{sensor.name} {'x'.join(map(str, sensor.shape))}" for sensor in self.stacked_sensors
         )
         actions = [f"{self.continuous} continuous"] * bool(self.continuous)
         actions += [f"discrete {list(self.branches)}"] * bool(self.branches)

@@ -2,13 +2,16 @@
 
 import enum
 import math
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer.envs.spec import BehaviourSpec
+from xorg.errors import HeadlightError
 
 Allocate = Callable[[tuple[int, ...], str], np.ndarray]
 
@@ -64,6 +67,14 @@ class Actions(NamedTuple):
     discrete: np.ndarray  # [deciding, branches]
 
 
+def random_actions(steps: Steps, random: np.random.Generator) -> Actions:
+    spec, allowed = steps.spec, steps.allowed[steps.ended :]
+    scores = np.split(random.random(allowed.shape) + allowed, np.cumsum(spec.branches), axis=1)
+    discrete = np.array([branch.argmax(axis=1) for branch in scores[:-1]], np.int64)
+    continuous = random.uniform(-1, 1, (steps.deciding, spec.continuous)).astype(np.float32)
+    return Actions(continuous, discrete.reshape(len(spec.branches), steps.deciding).T)
+
+
 class Aggregation(enum.IntEnum):
     """How values are combined over a summary period, numbered as on the stats side channel."""
 
@@ -91,10 +102,30 @@ class Delivery(NamedTuple):
     warnings: list[str]
 
 
+class EnvironmentLost(Exception):
+    """The environment crashed or quit. A new one may do better."""
+
+
 class Failure(NamedTuple):
     reason: str
     restart_may_help: bool
 
+    @classmethod
+    def silence(cls, seconds: float, has_delivered: bool) -> "Failure":
+        what = "stopped answering for" if has_delivered else "did not connect within"
+        return cls(f"It {what} {seconds:g} s. If it is only slow, raise --timeout-wait.", True)
 
-class EnvironmentLost(Exception):
-    """The environment crashed or quit. A new one may do better."""
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, HeadlightError | EnvironmentLost):
+            return cls(str(error), isinstance(error, EnvironmentLost))
+        # The environment's own traceback, without the frames of ours that lead to it.
+        trace = error.__traceback__
+        while trace and trace.tb_next and _is_ours(trace.tb_frame):
+            trace = trace.tb_next
+        lines = traceback.format_exception(type(error), error, trace)
+        return cls(f"It raised:\n{''.join(lines).rstrip()}", restart_may_help=True)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__package__")).startswith("trainer.")

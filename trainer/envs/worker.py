@@ -3,13 +3,11 @@
 import pickle
 import signal
 import sys
-import traceback
 from multiprocessing.connection import Connection
 
 from trainer.envs.arena import Arena
-from trainer.envs.steps import EnvironmentLost, Failure
+from trainer.envs.steps import Failure
 from trainer.envs.uplink import Uplink
-from xorg.errors import HeadlightError
 
 
 def main() -> None:
@@ -20,12 +18,8 @@ def main() -> None:
     try:
         host.run(uplink, launch)
         return
-    except HeadlightError as error:
-        failure = Failure(str(error), restart_may_help=False)
-    except EnvironmentLost as error:
-        failure = Failure(str(error), restart_may_help=True)
-    except Exception:
-        failure = Failure(f"It raised:\n{traceback.format_exc().rstrip()}", restart_may_help=True)
+    except (Exception, SystemExit) as error:
+        failure = Failure.of(error)
     sys.stdout.flush()
     uplink.send(failure)
     # Closing a socket with unread data resets it, and the failure would be lost. The pool kills us.

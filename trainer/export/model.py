@@ -3,10 +3,19 @@
 import itertools
 
 from onnx import TensorProto
+from torch import nn
 
 from trainer.export.graph import BATCH, Graph
 from trainer.export.layers import emit, emit_memory
-from trainer.nets.heads import ACTION_CLIP, FORBIDDEN_LOGIT, Branches, PolicyHead
+from trainer.nets.heads import (
+    ACTION_CLIP,
+    FORBIDDEN_LOGIT,
+    LOG_STD_RANGE,
+    Branches,
+    PolicyHead,
+    QHead,
+    SoftHead,
+)
 from trainer.policy import Policy
 
 _CONTRACT_VERSION = 3
@@ -31,6 +40,7 @@ def export_onnx(policy: Policy) -> bytes:
         graph.output("deterministic_continuous_actions", likeliest, shape)
     if policy.head.branches is not None:
         sampled, likeliest = _discrete(policy.head.branches, graph, features, masks)
+        sampled = likeliest if isinstance(policy.head, QHead) else sampled
         shape, kind = (BATCH, len(spec.branches)), TensorProto.INT64
         graph.output(
             "discrete_actions", likeliest if policy.deterministic else sampled, shape, kind
@@ -44,7 +54,7 @@ def export_onnx(policy: Policy) -> bytes:
 
 def _encode_sensors(policy: Policy, graph: Graph) -> list[str]:
     parts = []
-    for position, sensor in enumerate(policy.spec.sensors):
+    for position, sensor in enumerate(policy.spec.stacked_sensors):
         shape = (sensor.shape[2], *sensor.shape[:2]) if sensor.is_image else sensor.shape
         x = graph.input(f"obs_{position}", shape)
         if sensor.is_image:
@@ -56,7 +66,18 @@ def _encode_sensors(policy: Policy, graph: Graph) -> list[str]:
     return parts
 
 
-def _continuous(head: PolicyHead, graph: Graph, features: str) -> tuple[str, str]:
+def _squashed(gaussian: nn.Linear, graph: Graph, features: str) -> tuple[str, str]:
+    both, size = emit(gaussian, graph, features), gaussian.out_features // 2
+    mean, (least, most) = graph.slice(both, 0, size), LOG_STD_RANGE
+    log_std = graph.op("Clip", graph.slice(both, size, 2 * size), min=least, max=most)
+    noise = graph.op("Mul", graph.op("RandomNormalLike", mean), graph.op("Exp", log_std))
+    return graph.op("Tanh", graph.op("Add", mean, noise)), graph.op("Tanh", mean)
+
+
+def _continuous(head: nn.Module, graph: Graph, features: str) -> tuple[str, str]:
+    if isinstance(head, SoftHead) and head.gaussian is not None:
+        return _squashed(head.gaussian, graph, features)
+    assert isinstance(head, PolicyHead)
     assert head.mean is not None and head.log_std is not None
     mean = emit(head.mean, graph, features)
     noise = graph.op("Mul", graph.op("RandomNormalLike", mean), head.log_std.exp())

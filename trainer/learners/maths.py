@@ -24,6 +24,15 @@ def gae(
     return advantage
 
 
+def n_step_return(
+    reward: np.ndarray, mask: np.ndarray, terminated: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The discounted rewards of [B, T] windows, and the weight of the value that follows each."""
+    total = (reward * mask) @ gamma ** np.arange(mask.shape[1])
+    weight = np.where(terminated, 0.0, gamma ** mask.sum(axis=1))
+    return total.astype(np.float32), weight.astype(np.float32)
+
+
 def standardise(values: np.ndarray) -> np.ndarray:
     return (values - values.mean()) / (values.std() + 1e-10)
 

@@ -8,8 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from trainer.config.behaviour import BehaviourSettings
+from trainer.config.hyperparameters import PpoSettings
+from trainer.learners.adam import Adam
+from trainer.learners.base import Figures, Learner
 from trainer.learners.maths import clipped_objective, gae, scheduled, standardise
 from trainer.nets.body import Body
+from trainer.nets.heads import PolicyHead
 from trainer.nets.layers import value_layer
 from trainer.policy import Policy, place
 from trainer.store import NONE, Store, Windows
@@ -22,12 +26,13 @@ class Targets(NamedTuple):
     value: np.ndarray
 
 
-class Ppo:
+class Ppo(Learner):
     def __init__(self, policy: Policy, settings: BehaviourSettings, seed: int) -> None:
-        self._policy = policy
-        self._settings = settings
+        super().__init__(policy, settings, seed)
+        assert isinstance(settings.hyperparameters, PpoSettings)
+        assert isinstance(policy.head, PolicyHead)
         self._hyper = hyper = settings.hyperparameters
-        self._random = np.random.default_rng(seed)
+        self._head = policy.head
         network = settings.network_settings
         self._sequence_length = network.memory.sequence_length if network.memory else 1
         # At worst each transition brings the last row of an episode with it.
@@ -36,27 +41,24 @@ class Ppo:
         self._critic = nn.ModuleDict({"head": value_layer(policy.body.outputs, 1)})
         self._critic_body, self._critic_state = policy.body, "memory"
         if not hyper.shared_critic:
-            self._critic["body"] = self._critic_body = Body(policy.spec.sensors, network)
+            self._critic["body"] = self._critic_body = Body(policy.spec.stacked_sensors, network)
             self._critic_state = "critic_memory"
             self.store.add_state(self._critic_state, policy.body.memory_size)
         place(self._critic, policy.device)
-        parameters = [*policy.parameters(), *self._critic.parameters()]
-        self._optimiser = torch.optim.Adam(parameters, hyper.learning_rate, fused=True)
+        self._optimiser = Adam([*policy.parameters(), *self._critic.parameters()])
 
     def parts(self) -> dict[str, Any]:
-        return {"critic": self._critic, "optimiser": self._optimiser}
+        return super().parts() | {"critic": self._critic, "optimiser": self._optimiser}
 
     def is_due(self) -> bool:
         return self.store.transitions > self._hyper.buffer_size
 
-    def update(self, step: int) -> Iterator[dict[str, float]]:
-        """Yields often, so that the caller can stop; what it yields is for the summary."""
-        hyper, progress = self._hyper, step / self._settings.max_steps
+    def update(self, step: int) -> Iterator[Figures]:
+        hyper, progress = self._hyper, step / self.settings.max_steps
         schedule = hyper.learning_rate_schedule
         rate = scheduled(schedule, hyper.learning_rate, 1e-10, progress)
         epsilon = scheduled(hyper.epsilon_schedule or schedule, hyper.epsilon, 0.1, progress)
         beta = scheduled(hyper.beta_schedule or schedule, hyper.beta, 1e-5, progress)
-        self._optimiser.param_groups[0]["lr"] = rate
 
         values = np.empty(self.store.size, np.float32)
         yield from self._estimate_values(values)
@@ -64,9 +66,7 @@ class Ppo:
         totals = []
         for batch in self._minibatches():
             policy_loss, value_loss, entropy = self._losses(batch, targets, epsilon)
-            self._optimiser.zero_grad()
-            (policy_loss + 0.5 * value_loss - beta * entropy).backward()
-            self._optimiser.step()
+            self._optimiser.minimise(policy_loss + 0.5 * value_loss - beta * entropy, rate)
             totals.append(torch.stack([policy_loss.abs(), value_loss, entropy]).detach())
             yield {}
         means = torch.stack(totals).mean(0).tolist()
@@ -80,14 +80,14 @@ class Ppo:
             "Policy/Beta": beta,
         }
 
-    def _estimate_values(self, values: np.ndarray) -> Iterator[dict[str, float]]:
+    def _estimate_values(self, values: np.ndarray) -> Iterator[Figures]:
         """The critic runs here, in bulk, so that acting needs the actor alone."""
-        store, policy, body = self.store, self._policy, self._critic_body
+        store, policy, body = self.store, self.policy, self._critic_body
         encodings = []
         for start in range(0, store.size, _ROWS_PER_VALUE_PASS):
             with torch.no_grad():
                 obs = store.obs(slice(start, start + _ROWS_PER_VALUE_PASS))
-                encodings.append(body.encode(policy.prepare(obs)))
+                encodings.append(body(policy.prepare(obs)))
             yield {}
         with torch.no_grad():
             features = torch.cat(encodings)
@@ -97,9 +97,9 @@ class Ppo:
 
     def _remember(self, encoded: Tensor) -> Tensor:
         """Run the critic's memory along every agent's rows, recording its state at each."""
-        store, name, tensor = self.store, self._critic_state, self._policy.tensor
+        store, name, tensor = self.store, self._critic_state, self.policy.tensor
         features = encoded.new_empty(store.size, self._critic_body.outputs)
-        rows = np.flatnonzero(store["prev"] == NONE)
+        rows = np.flatnonzero(store.is_head())
         state = tensor(store[name][rows])
         while len(rows):
             at = tensor(rows)
@@ -112,16 +112,16 @@ class Ppo:
         return features
 
     def _targets(self, values: np.ndarray) -> Targets:
-        store, signal = self.store, self._settings.reward_signals.extrinsic
-        rows, mask = store.windows(self._settings.time_horizon)
+        store = self.store
+        rows, mask = store.windows(self.settings.time_horizon)
         following = store["next"][rows]
         advantage = gae(
-            store["reward"][rows] * signal.strength,
+            self.rewards(rows),
             values[rows],
             values[following],
             store["terminal"][following],
             mask,
-            signal.gamma,
+            self.signal.gamma,
             self._hyper.lambd,
         )[mask]
         targets = Targets(np.zeros_like(values), values.copy())
@@ -133,7 +133,7 @@ class Ppo:
         rows, mask = self.store.windows(self._sequence_length)
         size = min(self._hyper.batch_size // self._sequence_length, len(rows))
         for _ in range(self._hyper.num_epoch):
-            order = self._random.permutation(len(rows))
+            order = self.random.permutation(len(rows))
             for start in range(0, len(order) - size + 1, size):
                 chosen = order[start : start + size]
                 yield Windows(rows[chosen], mask[chosen])
@@ -141,15 +141,17 @@ class Ppo:
     def _losses(
         self, batch: Windows, targets: Targets, epsilon: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        store, policy, tensor = self.store, self._policy, self._policy.tensor
+        store, policy, tensor = self.store, self.policy, self.policy.tensor
         rows, first, mask = batch.rows[batch.mask], batch.rows[:, 0], tensor(batch.mask)
         inputs = policy.prepare(store.obs(rows))
-        features = policy.body(inputs, tensor(store["memory"][first]), mask)
+        features = policy.body.unroll(inputs, tensor(store["memory"][first]), mask)
         taken = (tensor(store[name][rows]) for name in ("allowed", "continuous", "discrete"))
-        log_prob, entropy = policy.head.score(features, *taken)
+        log_prob, entropy = self._head.score(features, *taken)
         log_ratio = log_prob - tensor(store["log_prob"][rows])
         policy_loss = -clipped_objective(log_ratio, tensor(targets.advantage[rows]), epsilon)
         if not self._hyper.shared_critic:
-            features = self._critic_body(inputs, tensor(store[self._critic_state][first]), mask)
+            features = self._critic_body.unroll(
+                inputs, tensor(store[self._critic_state][first]), mask
+            )
         value = self._critic["head"](features)[:, 0]
         return policy_loss, nn.functional.mse_loss(value, tensor(targets.value[rows])), entropy

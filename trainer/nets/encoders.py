@@ -13,8 +13,16 @@ _CONVOLUTIONS: dict[str, tuple[tuple[int, int, int], ...]] = {
     "nature_cnn": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "match3": ((35, 3, 1), (144, 3, 1)),
     "fully_connected": (),
+    "small": ((16, 4, 2), (32, 3, 2)),  # ours, for images too small for "simple"
 }
-SMALLEST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+SMALLEST_SIDE = {
+    "simple": 20,
+    "nature_cnn": 36,
+    "resnet": 15,
+    "match3": 5,
+    "fully_connected": 1,
+    "small": 8,
+}
 
 
 def image_encoder(sensor: Sensor, kind: str, outputs: int) -> nn.Sequential:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from trainer.nets.layers import dense
+from trainer.nets.layers import dense, value_layer
 
 FORBIDDEN_LOGIT = -1e8
 ACTION_CLIP = 3.0
+LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -45,9 +46,9 @@ class Branches(nn.Module):
 
     def spread(self, flat: Tensor) -> Tensor:
         if min(self.sizes) == max(self.sizes):
-            return flat.view(len(flat), len(self.sizes), -1)
+            return flat.unflatten(-1, (len(self.sizes), -1))
         # Below forbidden, so that even a branch with everything masked yields a real choice.
-        return flat[:, self.source].masked_fill(self.padding, 2 * FORBIDDEN_LOGIT)
+        return flat[..., self.source].masked_fill(self.padding, 2 * FORBIDDEN_LOGIT)
 
 
 def sample_categorical(log_probs: Tensor, deterministic: bool) -> Tensor:
@@ -106,3 +107,94 @@ class PolicyHead(nn.Module):
     @staticmethod
     def for_environment(continuous: Tensor) -> Tensor:
         return continuous.clamp(-ACTION_CLIP, ACTION_CLIP) / ACTION_CLIP
+
+
+def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """Of tanh(unsquashed). This form of the Jacobian stays exact where tanh saturates."""
+    log_slope = 2 * (math.log(2) - unsquashed - nn.functional.softplus(-2 * unsquashed))
+    return gaussian_log_prob(noise, log_std) - log_slope
+
+
+def _unscored(continuous: Tensor, discrete: Tensor) -> Choice:
+    """Off-policy learners never read the probabilities that a row was chosen with."""
+    columns = continuous.shape[1] + discrete.shape[1]
+    return Choice(continuous, discrete, continuous.new_zeros(len(discrete), columns))
+
+
+class SoftChoice(NamedTuple):
+    continuous: Tensor  # [N, continuous] in -1..1, differentiable
+    shares: Tensor | None  # [N, branches, widest branch]
+    entropy: Tensor  # [N, parts]: all continuous actions together, then each branch
+
+
+class SoftHead(nn.Module):
+    """SAC's: a tanh-squashed Gaussian whose spread depends on the state, and softmaxes."""
+
+    def __init__(self, inputs: int, continuous: int, branches: Sequence[int]) -> None:
+        super().__init__()
+        self.gaussian = dense(inputs, 2 * continuous, gain=0.2) if continuous else None
+        self.branches = Branches(inputs, branches) if branches else None
+
+    def forward(self, features: Tensor, allowed: Tensor) -> SoftChoice:
+        continuous, shares, entropies = features.new_empty(len(features), 0), None, []
+        if self.gaussian is not None:
+            unsquashed, noise, log_std = self._sample(self.gaussian(features), spread=1.0)
+            continuous = unsquashed.tanh()
+            entropies.append(-squashed_log_prob(unsquashed, noise, log_std).sum(1, keepdim=True))
+        if self.branches is not None:
+            per_choice = self.branches(features, allowed).log_softmax(-1)
+            shares = per_choice.exp()
+            entropies.append(-(shares * per_choice).sum(-1))
+        return SoftChoice(continuous, shares, torch.cat(entropies, dim=1))
+
+    def choose(self, features: Tensor, allowed: Tensor, deterministic: bool) -> Choice:
+        continuous = features.new_empty(len(features), 0)
+        discrete = continuous.long()
+        if self.gaussian is not None:
+            continuous = self._sample(self.gaussian(features), float(not deterministic))[0].tanh()
+        if self.branches is not None:
+            discrete = sample_categorical(self.branches(features, allowed), deterministic)
+        return _unscored(continuous, discrete)
+
+    @staticmethod
+    def for_environment(continuous: Tensor) -> Tensor:
+        return continuous
+
+    @staticmethod
+    def _sample(gaussian: Tensor, spread: float) -> tuple[Tensor, Tensor, Tensor]:
+        mean, log_std = gaussian.chunk(2, dim=1)
+        log_std, noise = log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean)
+        return torch.addcmul(mean, noise, log_std.exp(), value=spread), noise, log_std
+
+
+class QHead(nn.Module):
+    """DQN's: a value for each choice, acted on greedily except with the chance `epsilon`."""
+
+    centring: Tensor
+
+    def __init__(self, inputs: int, branches: Sequence[int], duelling: bool) -> None:
+        super().__init__()
+        self.epsilon = 0.0
+        self.branches = Branches(inputs, branches)
+        self.value = value_layer(inputs, 1) if duelling else None
+        blocks = [torch.eye(size) - 1 / size for size in branches] if duelling else []
+        self.register_buffer("centring", torch.block_diag(*blocks), persistent=False)
+
+    def forward(self, features: Tensor, allowed: Tensor) -> Tensor:
+        q = self.branches.linear(features)
+        if self.value is not None:
+            q = torch.addmm(self.value(features), q, self.centring)
+        return self.branches.spread(torch.where(allowed, q, FORBIDDEN_LOGIT))
+
+    def choose(self, features: Tensor, allowed: Tensor, deterministic: bool) -> Choice:
+        # A state's value and the centring shift all of a branch alike.
+        scores = self.branches(features, allowed)
+        if self.epsilon and not deterministic:
+            explores = torch.rand_like(scores[:, :1, :1]) < self.epsilon
+            is_open = scores > FORBIDDEN_LOGIT
+            scores = torch.where(explores & is_open, torch.rand_like(scores), scores)
+        return _unscored(features.new_empty(len(features), 0), scores.argmax(-1))
+
+    @staticmethod
+    def for_environment(continuous: Tensor) -> Tensor:
+        return continuous

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from trainer.envs.spec import Sensor
 
 CLAMP = 5.0
+_ROWS_PER_UPDATE = 256
 
 
 class Normaliser(nn.Module):
@@ -45,6 +46,8 @@ class Inputs(nn.Module):
 
     def __init__(self, sensors: Sequence[Sensor], normalise: bool) -> None:
         super().__init__()
+        self._unseen: list[dict[str, np.ndarray]] = []
+        self._unseen_rows = 0
         self.normalisers = nn.ModuleDict(
             {
                 str(position): Normaliser(sensor.size)
@@ -60,9 +63,17 @@ class Inputs(nn.Module):
         return inputs
 
     def observe(self, obs: Sequence[np.ndarray]) -> None:
-        for position, normaliser in self.normalisers.items():
-            assert isinstance(normaliser, Normaliser)
-            normaliser.update(torch.from_numpy(obs[int(position)]))
+        """Moments are updated every few hundred rows, which is far cheaper than at every step."""
+        if not self.normalisers:
+            return
+        self._unseen.append({position: obs[int(position)] for position in self.normalisers})
+        self._unseen_rows += len(obs[0])
+        if self._unseen_rows >= _ROWS_PER_UPDATE:
+            for position, normaliser in self.normalisers.items():
+                assert isinstance(normaliser, Normaliser)
+                batch = np.concatenate([seen[position] for seen in self._unseen])
+                normaliser.update(torch.from_numpy(batch))
+            self._unseen, self._unseen_rows = [], 0
 
 
 def _image(frames: Tensor) -> Tensor:

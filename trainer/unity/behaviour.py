@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from trainer.envs.outbox import Outbox
 from trainer.envs.spec import BehaviourSpec
 from trainer.envs.steps import Actions
-from trainer.envs.uplink import Uplink
 from trainer.unity.messages import Proto
 from trainer.unity.observations import Layout, SensorReader
 from xorg.errors import HeadlightError
@@ -35,13 +35,13 @@ class BehaviourCodec:
         sensors = tuple(reader.sensor for reader in self._readers)
         self.spec = BehaviourSpec(self._group.partition("?")[0], sensors, *_action_sizes(brain))
 
-    def read(self, infos: Sequence[Proto], uplink: Uplink) -> None:
+    def read(self, infos: Sequence[Proto], outbox: Outbox) -> None:
         ending: dict[int, Proto] = {}
         deciding = []
         for info in infos:
             if not info.done:
                 deciding.append(info)
-            elif uplink.roster.in_episode(self._group, info.id):
+            elif outbox.roster.in_episode(self._group, info.id):
                 ending.setdefault(info.id, info)
         entries = [*ending.values(), *deciding]
         if not entries:
@@ -50,7 +50,7 @@ class BehaviourCodec:
         if len(set(ids[len(ending) :])) != len(deciding):
             raise HeadlightError(f"Two agents of behaviour '{self.spec.name}' share one id.")
 
-        steps = uplink.reserve(self.spec, self._group, ids, len(ending))
+        steps = outbox.reserve(self.spec, self._group, ids, len(ending))
         steps.reward[:] = [info.reward + info.group_reward for info in entries]
         steps.terminated[: len(ending)] = [not info.max_step_reached for info in ending.values()]
         if choices := sum(self.spec.branches):

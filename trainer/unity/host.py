@@ -28,6 +28,7 @@ class UnityHost:
     address: str = "127.0.0.1"
     base_port: int = 5005
     first_without_graphics: int | None = None  # this worker and later ones get -nographics
+    in_process: bool = False
 
     @property
     def restartable(self) -> bool:

@@ -1,0 +1,25 @@
+"""Write each behaviour's latest policy as an ONNX model."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="headlight export", description=__doc__)
+    parser.add_argument("run", metavar="RUN", help="a run's folder, or its id under ./results")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: the run's folder")
+    options = parser.parse_args(argv)
+
+    # After --help, since these import torch.
+    from trainer.export.model import export_onnx
+    from trainer.results.console import Console
+    from trainer.results.files import write_atomically
+    from trainer.results.saved_run import SavedRun
+
+    saved = SavedRun.open(options.run, Console().warn)
+    for behaviour, checkpoint in saved.checkpoints.items():
+        path = (options.out or saved.path) / f"{behaviour}.onnx"
+        write_atomically(path, export_onnx(saved.policy(behaviour)))
+        print(f"{path} (step {checkpoint.step:,})")
+    return 0

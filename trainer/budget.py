@@ -1,0 +1,47 @@
+"""Checks at the start that experience will fit in memory, so that a run is not killed hours in."""
+
+import psutil
+
+from trainer.config.behaviour import BehaviourSettings
+from trainer.envs.spec import BehaviourSpec
+from trainer.store import Store
+from xorg.capacity import usable_memory_bytes
+from xorg.errors import HeadlightError
+
+_HEADROOM = 0.9
+
+
+def size_text(count: float) -> str:
+    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
+
+
+class MemoryBudget:
+    def __init__(self) -> None:
+        self._reserved = 0
+
+    def reserve(self, spec: BehaviourSpec, settings: BehaviourSettings) -> str:
+        """Returns a line that states the size."""
+        rows, row_bytes = settings.hyperparameters.buffer_size, Store(spec, 1).row_bytes
+        kind = "buffer" if settings.trainer_type == "ppo" else "replay"
+        needed = f"{spec.name}'s {kind} of {rows:,} steps takes {size_text(rows * row_bytes)}"
+        room = _HEADROOM * usable_memory_bytes() - _resident_bytes() - self._reserved
+        if rows * row_bytes > room:
+            fitting = float(f"{max(0.0, 0.9 * room / row_bytes):.2g}")
+            raise HeadlightError(
+                f"{needed}, but there is room for {size_text(max(0, room))}. Set buffer_size to "
+                f"{fitting:.0f} or less, shrink the observations, or allow more memory."
+            )
+        self._reserved += rows * row_bytes
+        return f"{needed}."
+
+
+def _resident_bytes() -> int:
+    """Ours and the players'. Pages shared between them count once."""
+    total, us = 0, psutil.Process()
+    for process in (us, *us.children(recursive=True)):
+        try:
+            memory = process.memory_info()
+        except psutil.Error:
+            continue
+        total += memory.rss - (0 if process is us else memory.shared)
+    return total

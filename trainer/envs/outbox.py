@@ -1,0 +1,63 @@
+"""Where a host puts its steps, and where they are checked before the trainer sees them."""
+
+from collections.abc import Sequence
+
+from trainer import limits
+from trainer.envs.arena import Arena
+from trainer.envs.camera_watch import CameraWatch
+from trainer.envs.number_watch import NumberWatch
+from trainer.envs.roster import Roster, too_many_agents
+from trainer.envs.spec import BehaviourSpec
+from trainer.envs.steps import Delivery, Stat, Steps
+
+
+class Outbox:
+    """A host calls `reserve` for each behaviour and fills the arrays; `seal` ends the message."""
+
+    def __init__(self, arena: Arena, worker: int, workers: int) -> None:
+        self.roster = Roster(worker, workers)
+        self.sealed: list[Steps] = []
+        self._arena = arena
+        self._worker = worker
+        self._new_specs: dict[str, BehaviourSpec] = {}
+        self._reserved: list[tuple[Steps, Sequence[int]]] = []
+        self._numbers: dict[str, NumberWatch] = {}
+        self._cameras: dict[str, dict[int, CameraWatch]] = {}
+
+    def reserve(self, spec: BehaviourSpec, group: str, ids: Sequence[int], ended: int) -> Steps:
+        if len(ids) - ended > limits.AGENTS_PER_PLAYER:
+            raise too_many_agents()
+        if group not in self._numbers:
+            self._new_specs[group] = spec
+            self._numbers[group] = NumberWatch()
+            self._cameras[group] = {
+                position: CameraWatch(spec.name, sensor)
+                for position, sensor in enumerate(spec.sensors)
+                if sensor.is_image
+            }
+        steps = Steps.lay_out(self._arena.allocate, spec, self._worker, group, len(ids), ended)
+        steps.terminated[:] = False
+        steps.allowed[:] = True
+        self._reserved.append((steps, ids))
+        return steps
+
+    def seal(self, stats: Sequence[Stat] = ()) -> Delivery:
+        warnings = [warning for entry in self._reserved for warning in self._inspect(*entry)]
+        self.sealed = [steps for steps, _ in self._reserved]
+        blocks = [(steps.group, len(steps.agent), steps.ended) for steps in self.sealed]
+        new_specs, self._new_specs = self._new_specs, {}
+        self.roster.end_message()
+        self.discard()
+        return Delivery(new_specs, blocks, list(stats), warnings)
+
+    def discard(self) -> None:
+        self._reserved = []
+        self._arena.rewind()
+
+    def _inspect(self, steps: Steps, ids: Sequence[int]) -> list[str]:
+        numbers = self._numbers[steps.group]
+        numbers.clean(steps)
+        self.roster.admit(steps, ids)
+        found = [numbers.judge(steps)]
+        found += [watch.look(steps.obs[i]) for i, watch in self._cameras[steps.group].items()]
+        return [warning for warning in found if warning]

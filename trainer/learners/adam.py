@@ -1,0 +1,74 @@
+"""Adam over one flat vector that all of a network's parameters are views of."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+
+def flatten(parameters: list[nn.Parameter]) -> Tensor:
+    """Move the parameters into one vector, each keeping its memory layout."""
+    flat = torch.cat([_in_memory_order(parameter.detach()) for parameter in parameters])
+    start = 0
+    for parameter in parameters:
+        parameter.data = flat.as_strided(parameter.shape, parameter.stride(), start)
+        start += parameter.numel()
+    return flat
+
+
+def _in_memory_order(tensor: Tensor) -> Tensor:
+    """Convolutions' weights are channels-last."""
+    return (tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor).reshape(-1)
+
+
+class Adam:
+    """torch's fused kernel on one tensor. torch.optim.Adam's bookkeeping costs as much as a small
+    network's whole backward pass, and importing it takes over a second.
+    """
+
+    def __init__(self, parameters: Iterable[nn.Parameter], max_grad_norm: float = 0.0) -> None:
+        self._parameters = list(parameters)
+        self.weights = flatten(self._parameters)
+        self._max_grad_norm = max_grad_norm
+        self._state = {
+            "mean": torch.zeros_like(self.weights),
+            "square": torch.zeros_like(self.weights),
+            "step": self.weights.new_zeros(()),
+        }
+
+    def gradient_of(self, loss: Tensor) -> Tensor:
+        parts = torch.autograd.grad(loss, self._parameters)
+        return torch.cat([_in_memory_order(part) for part in parts])
+
+    def minimise(self, loss: Tensor, rate: float) -> None:
+        self.apply(self.gradient_of(loss), rate)
+
+    def apply(self, gradient: Tensor, rate: float) -> None:
+        if self._max_grad_norm:
+            gradient *= (self._max_grad_norm / gradient.norm()).clamp_(max=1.0)
+        mean, square, step = self._state.values()
+        adam(
+            [self.weights],
+            [gradient],
+            [mean],
+            [square],
+            [],
+            [step],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=rate,
+            weight_decay=0.0,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, tensor in self._state.items():
+            tensor.copy_(state[name])
