@@ -62,14 +62,14 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
     PYTHONUNBUFFERED=1
 
 WORKDIR /opt/headlight
-COPY pyproject.toml README.md LICENSE docker/mlagents_compat.pth ./
+COPY pyproject.toml README.md LICENSE docker/mlagents_compat.pth docker/headlight_mlagents.py ./
 COPY xorg xorg
 COPY trainer trainer
 COPY headlight headlight
 # COPY keeps the checkout's modes, which under a strict umask shut other users out.
 RUN pip install --no-deps --no-build-isolation . \
     && pip check \
-    && install -m 644 mlagents_compat.pth /opt/venv/lib/python3.*/site-packages/ \
+    && install -m 644 mlagents_compat.pth headlight_mlagents.py /opt/venv/lib/python3.*/site-packages/ \
     && chmod 644 /usr/share/glvnd/egl_vendor.d/10_nvidia.json /etc/vulkan/icd.d/nvidia_icd.json \
     && chmod 755 /usr/local/bin/headlight-entrypoint
 

@@ -43,7 +43,7 @@ import shutil
 import trainer
 from mlagents_envs.environment import UnityEnvironment
 
-env = UnityEnvironment(shutil.which("headlight-demo"))
+env = UnityEnvironment(shutil.which("headlight-demo"), additional_args=["--size", "32"])
 env.reset()
 [(name, spec)] = env.behavior_specs.items()
 for _ in range(3):
@@ -52,7 +52,7 @@ for _ in range(3):
     env.step()
 frames = env.get_steps(name)[0].obs[0]
 env.close()
-print(trainer.OWNER, frames.ndim, bool(frames.std() > 0.05))
+print(trainer.OWNER, frames.shape[1:], bool(frames.std() > 0.05))
 """
 UNITY_OPENS = (
     "libdl.so libGL.so.1 libEGL.so.1 libvulkan.so.1 libX11.so.6 libXext.so.6 libXcursor.so.1 "
@@ -95,8 +95,8 @@ def test_xorg_does_not_outlive_sigkill(image):
 
 
 def test_users_own_mlagents_script_runs_unchanged(image):
-    script = 'echo \'OWNER = "mine"\' >trainer.py; printf %s "$0" >my.py; python my.py'
-    assert run(image, "sh", "-c", script, USERS_SCRIPT).stdout.endswith("mine 4 True\n")
+    script = 'echo \'OWNER = "mine"\' >trainer.py; printf %s "$0" >my.py; timeout 60 python my.py'
+    assert run(image, "sh", "-c", script, USERS_SCRIPT).stdout.endswith("mine (3, 32, 32) True\n")
 
 
 def test_has_unitys_libraries_and_no_driver(image):

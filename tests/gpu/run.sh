@@ -16,7 +16,7 @@ if docker image inspect "$image" >/dev/null 2>&1; then
     set -- docker run --rm --init --runtime nvidia --network none --shm-size 2g \
         -e HEADLIGHT_TEST_GPU=1 \
         -v "$PWD/tests/gpu:/work/tests/gpu:ro" -v "$PWD/results:/work/results" \
-        "$image" headlight exec --display none --gpus all -- python -P "$@"
+        "$image" headlight exec --display none -- env -u CUDA_VISIBLE_DEVICES python -P "$@"
 else
     python=${VENV:-.venv}/bin/python
     [ -x "$python" ] || python=python3
