@@ -52,7 +52,7 @@ class Contestant:
 
     def leading_entry(self, steps: Steps) -> int | None:
         """Where the oldest scored episode stands in `steps`, which is the one to film."""
-        found = np.flatnonzero(steps.agent == self._open[0]) if self._open else ()
+        found = np.flatnonzero(steps.agent == self._open[0]) if self._open else np.empty(0)
         return int(found[0]) if len(found) else None
 
     def decide(self, steps: Steps) -> Actions | None:
