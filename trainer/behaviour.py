@@ -22,6 +22,7 @@ from trainer.results.summary import Summary
 from xorg.errors import HeadlightError
 
 _LEARNERS: dict[str, type[Learner]] = {"ppo": Ppo, "dqn": Dqn, "sac": Sac}
+_PRODUCTS_WORTH_THREADS = 2**23  # in one layer of one batch
 _ROWS_KEPT_WHEN_ONLY_ACTING = 1024
 
 
@@ -43,7 +44,10 @@ class Behaviour:
         self.summary = Summary(settings.reward_signals.extrinsic.strength)
         self.clip = Clip(spec)
         self._inference = inference
-        self._has_images = any(sensor.is_image for sensor in spec.sensors)
+        products = settings.hyperparameters.batch_size * settings.network_settings.hidden_units**2
+        self._is_large = products >= _PRODUCTS_WORTH_THREADS or any(
+            s.is_image for s in spec.sensors
+        )
 
     @property
     def finished(self) -> bool:
@@ -86,7 +90,7 @@ class Behaviour:
             if self.store.transitions > _ROWS_KEPT_WHEN_ONLY_ACTING and self.store.grows:
                 self.store.clear()
         elif self.learner.is_due():
-            with all_cores(worthwhile=self._has_images):
+            with all_cores(worthwhile=self._is_large):
                 for scalars in self.learner.update(self.step):
                     if not all(map(math.isfinite, scalars.values())):
                         raise Diverged(self.spec.name, self.step)

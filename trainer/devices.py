@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Callable, Iterator
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from xorg.capacity import usable_cores
 from xorg.errors import HeadlightError
@@ -50,15 +52,26 @@ def _cuda_index(uuid: str | None) -> int:
 def prepare_cpu() -> None:
     # Acting has one thread: idle OpenMP threads spin, and would take the players' cores.
     torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    # numpy's own threads would spin in the same way.
+    threadpool_limits(1, user_api="blas")
     # By default glibc returns each large tensor's pages to the kernel, and faults them in again.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 1 << 30)
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
+@functools.cache
+def _update_threads() -> int:
+    return min(max(1, int(usable_cores())), 16)
+
+
 @contextlib.contextmanager
 def all_cores(worthwhile: bool) -> Iterator[None]:
-    torch.set_num_threads(min(max(1, int(usable_cores())), 16) if worthwhile else 1)
+    if not worthwhile:
+        yield
+        return
+    torch.set_num_threads(_update_threads())
     try:
         yield
     finally:

@@ -11,6 +11,7 @@ from trainer.config.behaviour import BehaviourSettings
 from trainer.config.hyperparameters import DqnSettings, SacSettings
 from trainer.envs.spec import BehaviourSpec
 from trainer.nets.body import Body
+from trainer.nets.dense_policy import DensePolicy
 from trainer.nets.heads import PolicyHead, QHead, SoftHead
 from trainer.nets.inputs import Inputs
 from xorg.errors import HeadlightError
@@ -37,6 +38,14 @@ class Policy(nn.Module):
         self.body = Body(spec.stacked_sensors, network)
         self.head = _head_for(spec, settings, self.body.outputs)
         place(self, device)
+        self._dense: DensePolicy | None = None
+
+    def speed_up(self) -> DensePolicy | None:
+        """Act in numpy from now on, if the network allows. Call it once the weights stay put."""
+        is_dense = self.body.memory is None and all(len(s.shape) == 1 for s in self.spec.sensors)
+        if is_dense and self.device.type == "cpu" and isinstance(self.head, PolicyHead):
+            self._dense = DensePolicy(self.inputs, self.body, self.head)
+        return self._dense
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.device)
@@ -44,8 +53,16 @@ class Policy(nn.Module):
     def prepare(self, obs: Sequence[np.ndarray]) -> list[Tensor]:
         return self.inputs([self.tensor(values) for values in obs])
 
-    @torch.inference_mode()
     def act(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray) -> Decision:
+        if self._dense is None:
+            return self._act_in_torch(obs, allowed, memory)
+        continuous, discrete, log_prob, sent = self._dense.choose(obs, allowed, self.deterministic)
+        return Decision(continuous, discrete, log_prob, memory, sent)
+
+    @torch.inference_mode()
+    def _act_in_torch(
+        self, obs: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray
+    ) -> Decision:
         features, state = self.body.step(self.body(self.prepare(obs)), self.tensor(memory))
         choice = self.head.choose(features, self.tensor(allowed), self.deterministic)
         outputs = (*choice, state, self.head.for_environment(choice.continuous))

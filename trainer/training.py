@@ -27,7 +27,7 @@ def train(
         config = request.resolve()
     host = host_for(config, factory)
     with Console() as console, RunFolder(config.checkpoint_settings) as folder:
-        quick_check(require_gpu=display.require_gpu, report=console.say)
+        quick_check(require_gpu=display.require_gpu, gpus=display.gpus, report=console.say)
         with Stage(host, config, display, folder.logs, console, stop) as stage:
             config = request.resolve(stage.size_up())
             if not stop:

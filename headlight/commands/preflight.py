@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _check_player(args: argparse.Namespace, display: Display) -> list[Check]:
     # Only here, so that the other checks do not wait for gRPC and NumPy.
-    from trainer.envs.snapshot import snapshot_cameras
+    from trainer.snapshot import snapshot_cameras
 
     timeout_s = max(PLAYER_TIMEOUT_S, args.timeout)
     try:

@@ -11,11 +11,14 @@ from torch.optim.adam import adam
 def flatten(parameters: list[nn.Parameter]) -> Tensor:
     """Move the parameters into one vector, each keeping its memory layout."""
     flat = torch.cat([_in_memory_order(parameter.detach()) for parameter in parameters])
-    start = 0
-    for parameter in parameters:
-        parameter.data = flat.as_strided(parameter.shape, parameter.stride(), start)
-        start += parameter.numel()
+    for parameter, view in zip(parameters, _views(flat, parameters), strict=True):
+        parameter.data = view
     return flat
+
+
+def _views(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
+    parts = flat.split([parameter.numel() for parameter in parameters])
+    return [part.as_strided(p.shape, p.stride()) for part, p in zip(parts, parameters, strict=True)]
 
 
 def _in_memory_order(tensor: Tensor) -> Tensor:
@@ -31,6 +34,9 @@ class Adam:
     def __init__(self, parameters: Iterable[nn.Parameter], max_grad_norm: float = 0.0) -> None:
         self._parameters = list(parameters)
         self.weights = flatten(self._parameters)
+        self.gradient = torch.zeros_like(self.weights)
+        views = _views(self.gradient, self._parameters)
+        self._gradients = dict(zip(map(id, self._parameters), views, strict=True))
         self._max_grad_norm = max_grad_norm
         self._state = {
             "mean": torch.zeros_like(self.weights),
@@ -38,20 +44,25 @@ class Adam:
             "step": self.weights.new_zeros(()),
         }
 
-    def gradient_of(self, loss: Tensor) -> Tensor:
+    def gradient_for(self, parameter: Tensor) -> Tensor:
+        """The part of `gradient` that is this parameter's."""
+        return self._gradients[id(parameter)]
+
+    def differentiate(self, loss: Tensor) -> None:
         parts = torch.autograd.grad(loss, self._parameters)
-        return torch.cat([_in_memory_order(part) for part in parts])
+        torch.cat([_in_memory_order(part) for part in parts], out=self.gradient)
 
     def minimise(self, loss: Tensor, rate: float) -> None:
-        self.apply(self.gradient_of(loss), rate)
+        self.differentiate(loss)
+        self.step(rate)
 
-    def apply(self, gradient: Tensor, rate: float) -> None:
+    def step(self, rate: float) -> None:
         if self._max_grad_norm:
-            gradient *= (self._max_grad_norm / gradient.norm()).clamp_(max=1.0)
+            self.gradient *= (self._max_grad_norm / self.gradient.norm()).clamp_(max=1.0)
         mean, square, step = self._state.values()
         adam(
             [self.weights],
-            [gradient],
+            [self.gradient],
             [mean],
             [square],
             [],

@@ -1,6 +1,7 @@
 """Proximal policy optimisation, with the meanings that ML-Agents gives its settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from trainer.config.hyperparameters import PpoSettings
 from trainer.learners.adam import Adam
 from trainer.learners.base import Figures, Learner
 from trainer.learners.maths import clipped_objective, gae, scheduled, standardise
+from trainer.learners.ppo_dense import DenseGradient
 from trainer.nets.body import Body
 from trainer.nets.heads import PolicyHead
 from trainer.nets.layers import value_layer
@@ -38,7 +40,8 @@ class Ppo(Learner):
         # At worst each transition brings the last row of an episode with it.
         self.store = Store(policy.spec, 2 * hyper.buffer_size + 1024, policy.body.memory_size)
 
-        self._critic = nn.ModuleDict({"head": value_layer(policy.body.outputs, 1)})
+        value = value_layer(policy.body.outputs, 1)
+        self._critic = nn.ModuleDict({"head": value})
         self._critic_body, self._critic_state = policy.body, "memory"
         if not hyper.shared_critic:
             self._critic["body"] = self._critic_body = Body(policy.spec.stacked_sensors, network)
@@ -46,6 +49,11 @@ class Ppo(Learner):
             self.store.add_state(self._critic_state, policy.body.memory_size)
         place(self._critic, policy.device)
         self._optimiser = Adam([*policy.parameters(), *self._critic.parameters()])
+        self._dense_gradient = None
+        if dense := policy.speed_up():
+            self._dense_gradient = DenseGradient(
+                policy, dense, self._critic_body, value, self._optimiser
+            )
 
     def parts(self) -> dict[str, Any]:
         return super().parts() | {"critic": self._critic, "optimiser": self._optimiser}
@@ -65,11 +73,12 @@ class Ppo(Learner):
         targets = self._targets(values)
         totals = []
         for batch in self._minibatches():
-            policy_loss, value_loss, entropy = self._losses(batch, targets, epsilon)
-            self._optimiser.minimise(policy_loss + 0.5 * value_loss - beta * entropy, rate)
-            totals.append(torch.stack([policy_loss.abs(), value_loss, entropy]).detach())
+            totals.append(self._differentiate(batch, targets, epsilon, beta))
+            self._optimiser.step(rate)
             yield {}
-        means = torch.stack(totals).mean(0).tolist()
+        # Read only now, since reading waits for the device.
+        means = [fmean(abs(float(losses[0])) for losses in totals)]
+        means += [fmean(float(losses[part]) for losses in totals) for part in (1, 2)]
         value_estimate = float(values[self.store.transition_rows()].mean())
         self.store.clear()
         tags = ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy")
@@ -137,6 +146,18 @@ class Ppo(Learner):
             for start in range(0, len(order) - size + 1, size):
                 chosen = order[start : start + size]
                 yield Windows(rows[chosen], mask[chosen])
+
+    def _differentiate(
+        self, batch: Windows, targets: Targets, epsilon: float, beta: float
+    ) -> Sequence[float | Tensor]:
+        """Fills the optimiser's gradient, and returns policy loss, value loss and entropy."""
+        if self._dense_gradient:
+            rows = batch.rows[:, 0]
+            advantage, value = targets.advantage[rows], targets.value[rows]
+            return self._dense_gradient.compute(self.store, rows, advantage, value, epsilon, beta)
+        policy_loss, value_loss, entropy = self._losses(batch, targets, epsilon)
+        self._optimiser.differentiate(policy_loss + 0.5 * value_loss - beta * entropy)
+        return policy_loss.detach(), value_loss.detach(), entropy.detach()
 
     def _losses(
         self, batch: Windows, targets: Targets, epsilon: float
