@@ -8,6 +8,7 @@ default_settings:
     buffer_size: 4096
     num_epoch: 4
     learning_rate: 1.0e-3
+    beta: 0.02
     lambd: 0.94
   network_settings:
     normalize: true

@@ -32,7 +32,7 @@ _NOT_BUILT = {
     "rnd": None,
     "gail": None,
     "trainer_type": ("poca",),
-    "threaded": ("true", "yes", "on"),
+    "threaded": ("true", "yes", "on", "t", "y", "1", True),
 }
 
 
@@ -155,12 +155,19 @@ def _refuse_old_format(document: Document) -> None:
             )
 
 
+def _is_unset(key: str, value: Any, at: KeyPath) -> bool:
+    """A reward signal counts by being named, and `self_play: {}` switches self-play on."""
+    if key == "environment_parameters":
+        return not value
+    return value is None and at[-1:] != ("reward_signals",)
+
+
 def _refuse_what_is_not_built(document: Document, section: dict[str, Any], at: KeyPath) -> None:
     for key, value in list(section.items()):
         path = (*at, key)
         if key in _NOT_BUILT and at != ("behaviors",):
             refused = _NOT_BUILT[key]
-            if refused is None and not value and at[-1:] != ("reward_signals",):
+            if refused is None and _is_unset(key, value, at):
                 del section[key]
             elif refused is None or fold_case(value) in refused:
                 what = key if refused is None else f"{key}: {value}"

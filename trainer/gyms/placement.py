@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainer.envs.arena import Arena
 from trainer.envs.host import Launch
+from trainer.envs.outbox import Outbox
 from trainer.envs.pool import Pool, PoolSettings
 from trainer.envs.spec import BehaviourSpec
 from trainer.envs.steps import Aggregation, Stat, random_actions
@@ -90,16 +92,16 @@ class ProbeHost:
         from trainer.gyms.group import Group
 
         with closing(Group(self.recipe, [launch.seed])) as group:
-            random = np.random.default_rng(0)
+            group.post(uplink)
+            random, scratch = np.random.default_rng(0), Outbox(Arena.create(), 0, 1)
             costs: list[float] = []
             until = time.perf_counter() + _MEASURE_S
             while len(costs) < 3 or time.perf_counter() < until:
-                actions = random_actions(group.post(uplink), random)
-                uplink.discard()
+                actions = random_actions(group.post(scratch), random)
+                scratch.discard()
                 began = time.perf_counter()
                 group.step(actions)
                 costs.append(time.perf_counter() - began)
-            group.post(uplink)
             draws = bool(_GRAPHICS_LIBRARY.search(Path("/proc/self/maps").read_text()))
             figures = {"step_s": _typical(costs), "draws": draws}
             uplink.exchange([Stat(k, v, Aggregation.AVERAGE) for k, v in figures.items()])

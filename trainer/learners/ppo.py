@@ -71,6 +71,7 @@ class Ppo(Learner):
         values = np.empty(self.store.size, np.float32)
         yield from self._estimate_values(values)
         targets = self._targets(values)
+        self._centre_critic(values, targets)
         totals = []
         for batch in self._minibatches():
             totals.append(self._differentiate(batch, targets, epsilon, beta))
@@ -137,6 +138,16 @@ class Ppo(Learner):
         targets.value[rows[mask]] += advantage
         targets.advantage[rows[mask]] = standardise(advantage)
         return targets
+
+    def _centre_critic(self, values: np.ndarray, targets: Targets) -> None:
+        """Fit the critic's bias outright. Left to Adam, the returns' offset is learned by scaling
+        up the features, and unfamiliar states then look extreme for no reason.
+        """
+        rows = self.store.transition_rows()
+        with torch.no_grad():
+            self._critic.get_parameter("head.bias").add_(
+                float((targets.value - values)[rows].mean())
+            )
 
     def _minibatches(self) -> Iterator[Windows]:
         rows, mask = self.store.windows(self._sequence_length)
