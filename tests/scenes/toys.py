@@ -4,7 +4,10 @@ An episode is a generator: it yields (observation, reward, forbidden), is sent t
 returns (observation, reward, truncated).
 """
 
+import itertools
 import random
+
+_EVERY_OTHER_TIME = itertools.cycle([False, True])
 
 
 def memory():
@@ -17,11 +20,11 @@ def memory():
 
 
 def masks():
-    """The best choice is often forbidden, and only the mask says so."""
-    forbidden = [False, False, random.random() < 0.5]
+    """The best choice is forbidden half of the time, and only the mask says so. The mean is 1 at best."""
+    forbidden = [False, False, next(_EVERY_OTHER_TIME)]
     _, (choice,) = yield [1], 0, forbidden
     assert not forbidden[choice], "a masked action was sent"
-    return [1], float(choice == (1 if forbidden[2] else 2)), False
+    return [1], (0, 0.5, 1.5)[choice], False
 
 
 def time_limit():

@@ -47,7 +47,7 @@ def load(tmp_path):
             "    max_steps: 500000", "    <<: &shared {max_steps: 5e5, trainer_type: sac}"
         ),
     ],
-    ids=range(21),
+    ids=range(20),
 )
 def test_configs_as_people_type_them_give_the_clean_result(load, typed):
     assert load(typed) == load(CLEAN)

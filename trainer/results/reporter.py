@@ -1,0 +1,124 @@
+"""Everything that the loop tells the user or the disk, behind one call."""
+
+import json
+import time
+from importlib.metadata import version
+from typing import Any
+
+from trainer.cast import Cast
+from trainer.config.resolve import to_yaml
+from trainer.config.run import RunConfig
+from trainer.results.console import Console
+from trainer.results.files import write_atomically
+from trainer.results.folder import CONFIGURATION, RunFolder
+from trainer.stage import Stage
+from trainer.timers import Timers
+from xorg.errors import HeadlightError
+
+_TABLE_EVERY_S = 0.5
+_LINE_AT_LEAST_EVERY_S = 60.0
+_NAMES_CHECKED_AFTER_S = 20.0
+
+
+class Reporter:
+    def __init__(
+        self, config: RunConfig, folder: RunFolder, cast: Cast, stage: Stage, console: Console
+    ) -> None:
+        self.timers = Timers()
+        self._config = config
+        self._folder = folder
+        self._cast = cast
+        self._stage = stage
+        self._console = console
+        self._begun_at: float | None = None
+        self._shown_at = time.monotonic()
+        self._names_checked = False
+
+    def write_what_is_due(self) -> None:
+        if not self._cast.records:
+            return
+        if self._begun_at is None:
+            self._begin()
+        saved = False
+        for record in self._cast.records.values():
+            if record.summarise(only_if_due=True):
+                self._console.line(record.progress(), self._stage.renderer)
+                self._shown_at = time.monotonic()
+            saved |= record.save(only_if_due=True)
+        if saved:
+            self._write_status()
+        if self._begun_at and time.monotonic() - self._begun_at > _NAMES_CHECKED_AFTER_S:
+            self._check_names()
+        self.show_progress()
+
+    def show_progress(self) -> None:
+        now, console, renderer = time.monotonic(), self._console, self._stage.renderer
+        if now - self._shown_at < (_TABLE_EVERY_S if console.is_live else _LINE_AT_LEAST_EVERY_S):
+            return
+        self._shown_at = now
+        rows = [record.progress() for record in self._cast.records.values()]
+        if console.is_live:
+            in_software = (
+                " (software)" if self._stage.displays[0].software and renderer != "none" else ""
+            )
+            console.table(rows, f"renderer: {renderer}{in_software}")
+        else:
+            for row in rows:
+                console.line(row, renderer)
+
+    def save_all(self) -> None:
+        """One behaviour's failure does not keep the others from being saved."""
+        self._console.end_table()
+        if self._begun_at is None:
+            return
+        errors = []
+        for record in self._cast.records.values():
+            try:
+                record.save(only_if_due=False)
+                record.summarise(only_if_due=False)
+            except HeadlightError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        self._write_status()
+
+    def conclude(self, *, with_pictures: bool) -> None:
+        if self._begun_at is None:
+            return
+        self._check_names()
+        for record in self._cast.records.values():
+            progress = record.progress()
+            self._console.say(f"{progress.behaviour} ended at {', '.join(progress.figures()[:3])}")
+            if not self._config.checkpoint_settings.inference:
+                for path in [
+                    record.saver.model,
+                    *(record.draw_pictures() if with_pictures else ()),
+                ]:
+                    self._console.say(f"  {path}")
+
+    def _begin(self) -> None:
+        self._folder.begin()
+        if not (self._config.checkpoint_settings.inference and self._folder.resumes):
+            write_atomically(self._folder.path / CONFIGURATION, to_yaml(self._config).encode())
+        self._begun_at = time.monotonic()
+
+    def _check_names(self) -> None:
+        if not self._names_checked and (unmatched := self._cast.unmatched_names()):
+            self._console.warn(
+                f"No agent so far has the behaviour {', '.join(map(repr, unmatched))} of the "
+                f"config. The environment has {', '.join(map(repr, self._cast.records))}."
+            )
+        self._names_checked = True
+
+    def _write_status(self) -> None:
+        if self._config.checkpoint_settings.inference:
+            return
+        status: dict[str, Any] = {name: r.status() for name, r in self._cast.records.items()}
+        status["metadata"] = {
+            "stats_format_version": "0.3.0",
+            "mlagents_version": f"headlight {version('headlight-rl')}",
+            "torch_version": version("torch"),
+        }
+        for name, content in (("training_status", status), ("timers", self.timers.as_tree())):
+            text = json.dumps(content, indent=4)
+            write_atomically(self._folder.logs / f"{name}.json", text.encode())
