@@ -15,5 +15,5 @@ default_settings:
   reward_signals:
     extrinsic:
       gamma: 0.95
-  max_steps: 30000
+  max_steps: 20000
   summary_freq: 2000

@@ -26,5 +26,5 @@ default_settings:
     extrinsic:
       gamma: 0.97
   normalize_reward: true
-  max_steps: 50000
+  max_steps: 40000
   summary_freq: 2500

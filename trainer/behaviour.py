@@ -107,7 +107,9 @@ class Behaviour:
 
     def restore(self, checkpoint: Checkpoint, *, weights_only: bool) -> None:
         for name, part in self._parts().items():
-            if weights_only and not isinstance(part, torch.nn.Module):
+            # Reward normalisation can be switched on at a resume, and then starts afresh.
+            is_new = name == "reward_scale" and name not in checkpoint.parts
+            if is_new or (weights_only and not isinstance(part, torch.nn.Module)):
                 continue
             try:
                 part.load_state_dict(checkpoint.parts[name])

@@ -1,6 +1,6 @@
 """The run's behaviours, each set up when its first agent appears."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -20,7 +20,12 @@ from xorg.errors import HeadlightError
 
 class Cast:
     def __init__(
-        self, config: RunConfig, folder: RunFolder, device: torch.device, console: Console
+        self,
+        config: RunConfig,
+        folder: RunFolder,
+        saved: Mapping[str, Checkpoint],
+        device: torch.device,
+        console: Console,
     ) -> None:
         self.records: dict[str, Record] = {}
         self._config = config
@@ -29,10 +34,7 @@ class Cast:
         self._console = console
         self._budget = MemoryBudget()
         self._checked_specs: dict[tuple[int, str], BehaviourSpec] = {}
-        self._awaited = {
-            name: newest_whole_checkpoint(folder.path / name, console.warn)
-            for name in (folder.saved_behaviours() if folder.resumes else ())
-        }
+        self._awaited = dict(saved)
 
     def __iter__(self) -> Iterator[Behaviour]:
         return (record.behaviour for record in self.records.values())
@@ -40,12 +42,9 @@ class Cast:
     @property
     def finished(self) -> bool:
         """Behaviours that were met before a resume count, even if they have not come back yet."""
-        if self._config.checkpoint_settings.inference or not (self.records or self._awaited):
+        if not self.records or not all(behaviour.finished for behaviour in self):
             return False
-        return all(behaviour.finished for behaviour in self) and all(
-            checkpoint.step >= self._config.settings_of(name).max_steps
-            for name, checkpoint in self._awaited.items()
-        )
+        return self._config.is_done_at({name: each.step for name, each in self._awaited.items()})
 
     def sort(self, arrived: Sequence[Steps]) -> dict[Behaviour, list[Steps]]:
         batches: dict[Behaviour, list[Steps]] = {}

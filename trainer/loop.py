@@ -20,7 +20,8 @@ def run_loop(stage: Stage, cast: Cast, reporter: Reporter, stop: StopRequest) ->
         for behaviour in cast:
             for worker in arrivals.lost_workers:
                 behaviour.forget_worker(worker, pool.settings.workers)
-            behaviour.summary.add_stats(arrivals.stats)
+            if arrivals.stats and not behaviour.finished:
+                behaviour.summary.add_stats(arrivals.stats)
         pool.send(
             reply for behaviour, batch in batches.items() for reply in behaviour.decide(batch)
         )

@@ -106,7 +106,7 @@ class Stage:
         if (now := time.monotonic()) - self._checked_at > _DISPLAY_CHECK_S:
             self._checked_at = now
             for position in range(len(self.displays)):
-                self._live_display(position)
+                self._live_display(position, must_answer=False)
 
     def judge_renderer(self, arrived: Sequence[Steps]) -> None:
         """A good display does not prove that the player uses it, but the player's log does."""
@@ -131,10 +131,13 @@ class Stage:
     def _display_of(self, worker: int) -> Display:
         return self.displays[worker % len(self.displays)]
 
-    def _live_display(self, worker: int) -> Display:
+    def _live_display(self, worker: int, must_answer: bool = True) -> Display:
+        """A frozen server is found when its players have timed out and are launched again."""
         display = self._display_of(worker)
-        if not display.alive():
-            self._console.warn("The X server died. Restarting it and its players.")
+        died = not display.alive()
+        if died or (must_answer and not display.answers()):
+            fate = "died" if died else "stopped answering"
+            self._console.warn(f"The X server {fate}. Restarting it and its players.")
             display.restart()
             for other in range(self.pool.settings.workers):
                 if self._display_of(other) is display:

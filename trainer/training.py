@@ -3,6 +3,7 @@
 import random
 import signal
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainer.config.resolve import Request
 from trainer.config.run import RunConfig
@@ -13,6 +14,9 @@ from trainer.stage import DisplayChoice, Stage
 from trainer.stopping import StopRequest
 from xorg.errors import HeadlightError
 from xorg.preflight import quick_check
+
+if TYPE_CHECKING:
+    from trainer.results.checkpoint import Checkpoint
 
 
 def train(
@@ -27,19 +31,31 @@ def train(
         config = request.resolve()
     host = host_for(config, factory)
     with Console() as console, RunFolder(config.checkpoint_settings) as folder:
+        saved = _checkpoints_in(folder, console) if folder.resumes else {}
+        if saved and config.is_done_at({name: each.step for name, each in saved.items()}):
+            console.say(f"{folder.path} is finished. To train it further, raise --max-steps.")
+            return folder.path
         quick_check(require_gpu=display.require_gpu, gpus=display.gpus, report=console.say)
         with Stage(host, config, display, folder.logs, console, stop) as stage:
             config = request.resolve(stage.size_up())
             if not stop:
                 stage.start(config.env_settings.num_envs, config.gym_settings.placement)
-                _train_on(stage, config, folder, display, console, stop)
+                _train_on(stage, config, folder, saved, display, console, stop)
         return folder.path
+
+
+def _checkpoints_in(folder: RunFolder, console: Console) -> dict[str, "Checkpoint"]:
+    from trainer.results.checkpoint import newest_whole_checkpoint
+
+    names = folder.saved_behaviours()
+    return {name: newest_whole_checkpoint(folder.path / name, console.warn) for name in names}
 
 
 def _train_on(
     stage: Stage,
     config: RunConfig,
     folder: RunFolder,
+    saved: dict[str, "Checkpoint"],
     display: DisplayChoice,
     console: Console,
     stop: StopRequest,
@@ -58,10 +74,7 @@ def _train_on(
     device = choose_device(
         config.torch_settings.device, gpu.uuid if gpu else None, display.require_gpu, console.warn
     )
-    cast = Cast(config, folder, device, console)
-    if cast.finished:
-        console.say(f"{folder.path} is finished. To train it further, raise --max-steps.")
-        return
+    cast = Cast(config, folder, saved, device, console)
     console.say(f"Training on {device} with seed {config.env_settings.seed}, into {folder.path}")
     reporter = Reporter(config, folder, cast, stage, console)
     try:

@@ -64,6 +64,10 @@ class Display:
         """False once our own server has died. A server of the user's is not watched."""
         return self.server is None or self.server.alive()
 
+    def answers(self) -> bool:
+        """False if our own server is frozen, which takes a moment to find out."""
+        return self.server is None or self.server.answers()
+
     def restart(self) -> None:
         """Start the server again, possibly under another display number."""
         if self.server is None:

@@ -6,6 +6,8 @@ import random
 import select
 import shutil
 import signal
+import socket
+import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,6 +28,7 @@ XORG_BINARIES = ("/usr/lib/xorg/Xorg", "/usr/libexec/Xorg", "/usr/lib/Xorg")
 MESA_EGL = Path("/usr/share/glvnd/egl_vendor.d/50_mesa.json")
 NOBODY = 65534
 STOP_GRACE_S = 0.5
+ANSWER_TIMEOUT_S = 2.0
 NUMBER_ATTEMPTS = 3
 
 
@@ -65,6 +68,18 @@ class XServer:
 
     def alive(self) -> bool:
         return self._child is not None and self._child.process.poll() is None
+
+    def answers(self) -> bool:
+        """A working server replies to a greeting, if only to refuse it for lack of a cookie."""
+        with socket.socket(socket.AF_UNIX) as client:
+            client.settimeout(ANSWER_TIMEOUT_S)
+            try:
+                client.connect(f"\0{SOCKETS}/X{self.number}")
+                client.sendall(struct.pack("<cxH8x", b"l", 11))  # byte order, protocol version
+                client.recv(1)
+            except OSError as error:
+                return self.alive() and not isinstance(error, TimeoutError | BlockingIOError)
+        return True
 
     def log(self) -> str:
         return read_log(self._log_file) if self._log_file.exists() else ""

@@ -25,24 +25,28 @@ class Tethered:
         death_signal: int = signal.SIGKILL,
         **popen_options: Any,
     ) -> None:
-        watched, held = os.pipe()
-        self._held = os.fdopen(held, "wb", buffering=0)
+        # A frozen child only acts on a gentle signal once it is continued.
+        signals = [death_signal] + [signal.SIGCONT] * (death_signal != signal.SIGKILL)
+        watched, held = zip(*(os.pipe() for _ in signals), strict=True)
+        self._held = [os.fdopen(end, "wb", buffering=0) for end in held]
         try:
             self.process: subprocess.Popen[Any] = subprocess.Popen(
-                command, pass_fds=(*pass_fds, watched), start_new_session=True, **popen_options
+                command, pass_fds=(*pass_fds, *watched), start_new_session=True, **popen_options
             )
-            fcntl.fcntl(watched, fcntl.F_SETOWN, -self.process.pid)
-            fcntl.fcntl(watched, fcntl.F_SETSIG, death_signal)
-            fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+            for end, number in zip(watched, signals, strict=True):
+                fcntl.fcntl(end, fcntl.F_SETOWN, -self.process.pid)
+                fcntl.fcntl(end, fcntl.F_SETSIG, number)
+                fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
         except BaseException:
-            self._held.close()
+            self._let_go()
             raise
         finally:
-            os.close(watched)
+            for end in watched:
+                os.close(end)
 
     def stop(self, grace_s: float = 0.0, first_signal: int | None = None) -> None:
         """Give the child `grace_s` to end, after `first_signal` if any, then kill its group."""
-        if self._held.closed:
+        if not self._held:
             return
         if first_signal is not None:
             self._signal_group(first_signal)
@@ -50,7 +54,11 @@ class Tethered:
             self.process.wait(grace_s)
         self._signal_group(signal.SIGKILL)
         self.process.wait()
-        self._held.close()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        while self._held:
+            self._held.pop().close()
 
     def _signal_group(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

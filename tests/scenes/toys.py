@@ -20,7 +20,7 @@ def memory():
 
 
 def masks():
-    """The best choice is forbidden half of the time, and only the mask says so. The mean is 1 at best."""
+    """The best choice is forbidden every other time, as only the mask says. The best mean is 1."""
     forbidden = [False, False, next(_EVERY_OTHER_TIME)]
     _, (choice,) = yield [1], 0, forbidden
     assert not forbidden[choice], "a masked action was sent"

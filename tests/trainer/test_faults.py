@@ -44,14 +44,15 @@ def test_sigterm_saves_and_exits_within_five_seconds(runs, moment):
     wait_until(lambda: not any(map(is_running, children)), 1)
 
 
-def test_sigkill_leaves_nothing_even_of_a_frozen_player_and_the_run_resumes(runs):
+def test_sigkill_leaves_nothing_even_of_frozen_children_and_the_run_resumes(runs):
     shared_before = set(Path("/dev/shm").iterdir())
     arguments = runs.config(**ENDLESS, checkpoint_interval=500), "--env", runs.build("count")
     trainer = runs.start(*arguments, "--num-envs", 2, "--display", "software")
     trainer.wait_for("Toy: step", 3)
     children = trainer.children()
     assert len(children) >= 7  # an X server, and two each of worker, launcher and player
-    trainer.children("player.py")[0].suspend()
+    for child in children:
+        child.suspend()
     trainer.process.kill()
     wait_until(lambda: not any(map(is_running, children)), 5)
     assert set(Path("/dev/shm").iterdir()) == shared_before
@@ -113,13 +114,20 @@ def test_an_environments_own_error_is_the_last_thing_read(runs, placement, monke
     assert "/trainer/" not in error
 
 
-def test_a_dead_x_server_is_restarted_with_its_players(runs):
-    trainer = runs.start(runs.config(**ENDLESS), "--env", "demo", "--display", "software")
+@pytest.mark.parametrize("fate", ["died", "stopped answering"])
+def test_a_failed_x_server_is_restarted_with_its_players(runs, fate):
+    trainer = runs.start(
+        runs.config(**ENDLESS), "--env", "demo", "--display", "software", "--timeout-wait", 2
+    )
     trainer.wait_for("Beacon: step")
     (player,) = trainer.children("trainer.demo.player")
     (server,) = [child for child in trainer.children() if child.name() == "Xvfb"]
-    server.kill()
-    trainer.wait_for("The X server died")
+    if fate == "died":
+        server.kill()
+    else:
+        server.suspend()
+        player.suspend()  # as one that draws in a window would be
+    trainer.wait_for(f"The X server {fate}")
     trainer.wait_for("Beacon: step", trainer.output.count("Beacon: step") + 2)
     assert not is_running(player) and len(trainer.children("trainer.demo.player")) == 1
 

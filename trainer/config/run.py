@@ -2,6 +2,7 @@
 
 import difflib
 import ipaddress
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -85,6 +86,11 @@ class RunConfig(Section):
     checkpoint_settings: CheckpointSettings = doc(CheckpointSettings(), "Where results go.")
     torch_settings: TorchSettings = doc(TorchSettings(), "Where networks run.")
     debug: bool = doc(False, "Print tracebacks of errors.")
+
+    def is_done_at(self, steps: Mapping[str, int]) -> bool:
+        return not self.checkpoint_settings.inference and all(
+            step >= self.settings_of(name).max_steps for name, step in steps.items()
+        )
 
     def settings_of(self, behaviour: str) -> BehaviourSettings:
         if settings := self.behaviors.get(behaviour, self.default_settings):

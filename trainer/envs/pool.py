@@ -12,7 +12,7 @@ from trainer.envs.inline_worker import InlineWorker
 from trainer.envs.logs import explain_logs, unused_log
 from trainer.envs.restarts import RestartQuota
 from trainer.envs.steps import Actions, Failure, Stat, Steps
-from trainer.envs.worker_process import SurroundingsOf, WorkerProcess
+from trainer.envs.worker_process import Surroundings, SurroundingsOf, WorkerProcess
 from xorg.errors import HeadlightError
 
 Worker = WorkerProcess | InlineWorker
@@ -77,16 +77,7 @@ class Pool:
             seed = (self.settings.seed + self._launches) % 2**31
             self._launches += 1
             launch = Launch(worker, self.settings.workers, seed, log)
-            process: Worker = (
-                InlineWorker(
-                    cast(InlineHost, self._host),
-                    launch,
-                    self.settings.timeout_s,
-                    self.settings.is_stopping,
-                )
-                if self._host.in_process
-                else WorkerProcess(self._host, launch, surroundings)
-            )
+            process = self._launch(launch, surroundings)
             self._running[worker] = self._by_fd[process.fileno()] = process
             self._poll.register(process, select.POLLIN)
 
@@ -94,10 +85,11 @@ class Pool:
         """The steps of whoever is ready, or nothing after `wait_s`. Call `send` next."""
         if self._start_at:
             self.start_due()
-        arrivals = Arrivals()
+        # Taken before looking, so that a pause of our own is not held against a worker.
+        arrivals, now = Arrivals(), time.monotonic()
         for fd, _ in self._poll.poll(wait_s * 1000):
             self._read(self._by_fd[fd], arrivals)
-        self._enforce_deadlines()
+        self._enforce_deadlines(now)
         arrivals.lost_workers, self._lost = self._lost, []
         return arrivals
 
@@ -126,6 +118,20 @@ class Pool:
             self._remove(process, max(0.0, deadline - time.monotonic()))
         self._start_at.clear()
 
+    def _launch(self, launch: Launch, surroundings: Surroundings) -> Worker:
+        host, settings = self._host, self.settings
+        try:
+            if not host.in_process:
+                return WorkerProcess(host, launch, surroundings)
+            return InlineWorker(
+                cast(InlineHost, host), launch, settings.timeout_s, settings.is_stopping
+            )
+        except OSError as error:
+            raise HeadlightError(
+                f"{host.title(launch.worker)} cannot be launched: {error}. Check the free disk "
+                "space and memory, and `ulimit -n`, or lower --num-envs."
+            ) from None
+
     def _read(self, process: Worker, arrivals: Arrivals) -> None:
         message, worker = process.receive(), process.launch.worker
         if isinstance(message, Failure):
@@ -140,8 +146,8 @@ class Pool:
         for warning in message.warnings:
             self._warn(f"{self._host.title(worker)}: {warning}")
 
-    def _enforce_deadlines(self) -> None:
-        now, timeout_s = time.monotonic(), self.settings.timeout_s
+    def _enforce_deadlines(self, now: float) -> None:
+        timeout_s = self.settings.timeout_s
         for process in [p for p in self._running.values() if now - p.waiting_since > timeout_s]:
             allowed_s = timeout_s if process.has_delivered else max(timeout_s, _LEAST_START_S)
             if process in self._unanswered or now - process.waiting_since <= allowed_s:

@@ -24,9 +24,9 @@ class DamagedCheckpoint(HeadlightError):
 class Diverged(HeadlightError):
     def __init__(self, behaviour: str, step: int) -> None:
         super().__init__(
-            f"The weights or losses of '{behaviour}' became NaN or infinite at step {step:,}. They were not "
-            "saved, and the last checkpoint stands. Lower learning_rate or the size of the "
-            "rewards, or set normalize: true, then continue with --resume."
+            f"The weights or losses of '{behaviour}' became NaN or infinite at step {step:,}. "
+            "The last checkpoint is sound. Lower learning_rate or the size of the rewards, or "
+            "set normalize_reward: true, then continue with --resume."
         )
 
 

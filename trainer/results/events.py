@@ -38,8 +38,10 @@ class EventFile:
         for event in (*self._unwritten, _event(step, summary=Summary(value=values))):
             RecordWriter(records).write(event.SerializeToString())
         self._unwritten = []
-        with writing(self._path), self._path.open("ab") as file:
-            file.write(records.getvalue())
+        with writing(self._path):
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("ab") as file:
+                file.write(records.getvalue())
 
 
 def _event(step: int, **content: Any) -> Event:
