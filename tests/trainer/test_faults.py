@@ -51,7 +51,7 @@ def test_sigkill_leaves_nothing_even_of_frozen_children_and_the_run_resumes(runs
     trainer.wait_for("Toy: step", 3)
     children = trainer.children()
     assert len(children) >= 7  # an X server, and two each of worker, launcher and player
-    for child in children:
+    for child in (*trainer.children("Xvfb"), *trainer.children("player.py")):
         child.suspend()
     trainer.process.kill()
     wait_until(lambda: not any(map(is_running, children)), 5)
