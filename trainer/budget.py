@@ -12,7 +12,8 @@ _HEADROOM = 0.9
 
 
 def size_text(count: float) -> str:
-    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"
+    power, unit = (30, "GiB") if count >= 2**30 else (20, "MiB") if count >= 2**20 else (10, "KiB")
+    return f"{count / 2**power:,.1f} {unit}"
 
 
 class MemoryBudget:

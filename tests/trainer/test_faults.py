@@ -181,6 +181,10 @@ def test_a_player_that_never_connects_is_explained_and_killed(runs, monkeypatch,
     runs.train(runs.config(), "--env", runs.build("count"))  # the run id is not used up
 
 
+def test_a_player_that_quits_at_once_is_named(runs):
+    assert "It quit by itself" in runs.refused(runs.config(), "--env", runs.build("quitter"))
+
+
 def test_two_runs_share_a_machine_but_not_a_run_id(runs):
     build = runs.build("count", "--wait-s", 0.005)
     runs.start(runs.config(**ENDLESS), "--env", build).wait_for("Toy: step")

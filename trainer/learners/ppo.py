@@ -1,6 +1,6 @@
 """Proximal policy optimisation, with the meanings that ML-Agents gives its settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from trainer.policy import Policy, place
 from trainer.store import NONE, Store, Windows
 
 _ROWS_PER_VALUE_PASS = 512
+_IMAGES_PER_PIECE = 256
 
 
 class Targets(NamedTuple):
@@ -37,6 +38,9 @@ class Ppo(Learner):
         self._head = policy.head
         network = settings.network_settings
         self._sequence_length = network.memory.sequence_length if network.memory else 1
+        self._windows_per_piece = None
+        if policy.device.type == "cpu" and any(sensor.is_image for sensor in policy.spec.sensors):
+            self._windows_per_piece = max(1, _IMAGES_PER_PIECE // self._sequence_length)
         # At worst each transition brings the last row of an episode with it.
         self.store = Store(policy.spec, 2 * hyper.buffer_size + 1024, policy.body.memory_size)
 
@@ -74,7 +78,7 @@ class Ppo(Learner):
         self._centre_critic(values, targets)
         totals = []
         for batch in self._minibatches():
-            totals.append(self._differentiate(batch, targets, epsilon, beta))
+            totals.append((yield from self._in_pieces(batch, targets, epsilon, beta)))
             self._optimiser.step(rate)
             yield {}
         # Read only now, since reading waits for the device.
@@ -157,6 +161,24 @@ class Ppo(Learner):
             for start in range(0, len(order) - size + 1, size):
                 chosen = order[start : start + size]
                 yield Windows(rows[chosen], mask[chosen])
+
+    def _in_pieces(
+        self, batch: Windows, targets: Targets, epsilon: float, beta: float
+    ) -> Generator[Figures, None, Sequence[float | Tensor]]:
+        """A large batch of images can take a CPU many seconds, and a stop must not wait for it."""
+        size = self._windows_per_piece
+        if size is None or len(batch.rows) <= size:
+            return self._differentiate(batch, targets, epsilon, beta)
+        gradient, totals = torch.zeros_like(self._optimiser.gradient), np.zeros(3)
+        for start in range(0, len(batch.rows), size):
+            piece = Windows(*(part[start : start + size] for part in batch))
+            share = float(piece.mask.sum() / batch.mask.sum())
+            losses = self._differentiate(piece, targets, epsilon, beta)
+            totals += [share * float(loss) for loss in losses]
+            gradient.add_(self._optimiser.gradient, alpha=share)
+            yield {}
+        self._optimiser.gradient.copy_(gradient)
+        return list(totals)
 
     def _differentiate(
         self, batch: Windows, targets: Targets, epsilon: float, beta: float

@@ -6,7 +6,8 @@ from torch import nn
 from trainer.learners.adam import Adam
 from trainer.nets.body import Body
 from trainer.nets.dense import DenseStack
-from trainer.nets.dense_policy import LOG_SQRT_2PI, DensePolicy
+from trainer.nets.dense_policy import DensePolicy
+from trainer.nets.heads import LOG_SQRT_2PI
 from trainer.policy import Policy
 from trainer.store import Store
 

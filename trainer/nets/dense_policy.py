@@ -1,7 +1,6 @@
 """PPO's policy on vector observations, in numpy. It mirrors Inputs, Body and PolicyHead."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,10 +9,9 @@ from torch import nn
 
 from trainer.nets.body import Body
 from trainer.nets.dense import DenseStack
-from trainer.nets.heads import ACTION_CLIP, FORBIDDEN_LOGIT, PolicyHead
+from trainer.nets.heads import ACTION_CLIP, FORBIDDEN_LOGIT, LOG_SQRT_2PI, PolicyHead
 from trainer.nets.inputs import CLAMP, Inputs, Normaliser
 
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from trainer.nets.layers import dense, value_layer
 FORBIDDEN_LOGIT = -1e8
 ACTION_CLIP = 3.0
 LOG_STD_RANGE = (-20.0, 2.0)
-_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Choice(NamedTuple):
@@ -23,7 +23,7 @@ class Choice(NamedTuple):
 
 def gaussian_log_prob(noise: Tensor, log_std: Tensor) -> Tensor:
     """`noise` is (sample - mean) / std."""
-    return -0.5 * noise.square() - (log_std + _LOG_SQRT_2PI)
+    return -0.5 * noise.square() - (log_std + LOG_SQRT_2PI)
 
 
 class Branches(nn.Module):
@@ -97,7 +97,7 @@ class PolicyHead(nn.Module):
         if self.mean is not None and self.log_std is not None:
             noise = (continuous - self.mean(features)) * (-self.log_std).exp()
             log_probs.append(gaussian_log_prob(noise, self.log_std))
-            entropy = entropy + self.log_std.mean() + (0.5 + _LOG_SQRT_2PI)
+            entropy = entropy + self.log_std.mean() + (0.5 + LOG_SQRT_2PI)
         if self.branches is not None:
             per_choice = self.branches(features, allowed).log_softmax(-1)
             log_probs.append(pick(per_choice, discrete))

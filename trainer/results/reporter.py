@@ -99,7 +99,10 @@ class Reporter:
     def _begin(self) -> None:
         self._folder.begin()
         if not (self._config.checkpoint_settings.inference and self._folder.resumes):
-            write_atomically(self._folder.path / CONFIGURATION, to_yaml(self._config).encode())
+            # Training from this file later must not replace the run unasked.
+            start = self._config.checkpoint_settings.model_copy(update={"force": False})
+            text = to_yaml(self._config.model_copy(update={"checkpoint_settings": start}))
+            write_atomically(self._folder.path / CONFIGURATION, text.encode())
         self._begun_at = time.monotonic()
 
     def _check_names(self) -> None:

@@ -99,6 +99,17 @@ def test_the_critics_memory_gives_the_same_values_in_bulk_and_in_windows(shared_
         assert value_loss < 1e-10
 
 
+def test_a_batch_in_pieces_gives_the_gradient_of_the_whole():
+    behaviour = behaviour_of(BehaviourSpec("Agent", (CAMERA,), 1, (2,)), {"memory": MEMORY})
+    learner, gradient = behaviour.learner, behaviour.learner._optimiser.gradient
+    collect(behaviour)
+    batch, (_, targets) = next(learner._minibatches()), targets_of(learner)
+    learner._differentiate(batch, targets, 0.2, 0.3)
+    whole, learner._windows_per_piece = gradient.clone(), 3
+    assert len(list(learner._in_pieces(batch, targets, 0.2, 0.3))) == 3
+    torch.testing.assert_close(gradient, whole, rtol=1e-3, atol=1e-6)
+
+
 def test_interleaved_agents_get_the_targets_that_each_gets_alone():
     def value_targets(periods):
         behaviour = behaviour_of(VECTOR_SPEC, time_horizon=3)

@@ -54,6 +54,7 @@ def test_the_saved_configuration_repeats_the_run_exactly(runs):
     runs.train(runs.run / "configuration.yaml", "--force")
     torch.testing.assert_close(runs.checkpoint().parts["policy"], first, rtol=0, atol=0)
     assert len(list(runs.run.glob("Toy/events.*"))) == 1
+    assert "already holds a run" in runs.refused(runs.run / "configuration.yaml")
 
 
 def test_checkpoints_also_go_by_the_clock_without_using_up_numbered_ones(runs, monkeypatch):
