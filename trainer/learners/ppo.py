@@ -16,7 +16,7 @@ from trainer.learners.maths import clipped_objective, gae, scheduled, standardis
 from trainer.learners.ppo_dense import DenseGradient
 from trainer.nets.body import Body
 from trainer.nets.heads import PolicyHead
-from trainer.nets.layers import value_layer
+from trainer.nets.layers import dense
 from trainer.policy import Policy, place
 from trainer.store import NONE, Store, Windows
 
@@ -44,7 +44,8 @@ class Ppo(Learner):
         # At worst each transition brings the last row of an episode with it.
         self.store = Store(policy.spec, 2 * hyper.buffer_size + 1024, policy.body.memory_size)
 
-        value = value_layer(policy.body.outputs, 1)
+        # Near zero, so that the first advantages are rewards and not the noise of a random critic.
+        value = dense(policy.body.outputs, 1, gain=0.01)
         self._critic = nn.ModuleDict({"head": value})
         self._critic_body, self._critic_state = policy.body, "memory"
         if not hyper.shared_critic:
@@ -54,9 +55,9 @@ class Ppo(Learner):
         place(self._critic, policy.device)
         self._optimiser = Adam([*policy.parameters(), *self._critic.parameters()])
         self._dense_gradient = None
-        if dense := policy.speed_up():
+        if quick := policy.speed_up():
             self._dense_gradient = DenseGradient(
-                policy, dense, self._critic_body, value, self._optimiser
+                policy, quick, self._critic_body, value, self._optimiser
             )
 
     def parts(self) -> dict[str, Any]:
