@@ -18,13 +18,18 @@ HIGHWAY_STEPS = 1_500
 CORES = len(os.sched_getaffinity(0))
 
 
+def config_of(task):
+    own = ROOT / "benchmarks" / "configs" / f"{task}.yaml"
+    return own if own.exists() else ROOT / "configs" / own.name
+
+
 def ours(task, steps):
     with tempfile.TemporaryDirectory() as results:
         # A little more, so that the last full buffer is learned from, as it is in SB3.
         steps += 0 if task.endswith(("sac", "dqn")) else 160
         headlight(
             "train",
-            ROOT / "configs" / f"{task}.yaml",
+            config_of(task),
             "--max-steps",
             steps,
             "--results-dir",
@@ -36,7 +41,7 @@ def ours(task, steps):
 
 
 def theirs(task, steps, threads, subprocesses):
-    command = [sys.executable, "-m", "benchmarks.sb3_run", ROOT / "configs" / f"{task}.yaml"]
+    command = [sys.executable, "-m", "benchmarks.sb3_run", config_of(task)]
     command += ["--steps", steps, "--threads", threads, *["--subprocesses"] * subprocesses]
     return float(headlight("exec", "--", *command).split()[-1])
 

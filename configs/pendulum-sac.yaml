@@ -9,6 +9,6 @@ default_settings:
     buffer_init_steps: 256
     learning_rate: 1.0e-3
   network_settings:
-    hidden_units: 256
+    hidden_units: 64
   max_steps: 20000
   summary_freq: 1000

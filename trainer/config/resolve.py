@@ -70,11 +70,12 @@ class Request:
             document.override(path, value, flag)
         env = str(document.get(("env_settings", "env_path")))
         has_settings = document.get(("behaviors",)) or document.get(("default_settings",))
-        trainer = fold_case(self.every_behaviour.get(("trainer_type",), ("ppo",))[0])
+        written = document.get(("default_settings", "trainer_type")) or "ppo"
+        trainer = str(fold_case(self.every_behaviour.get(("trainer_type",), (written,))[0]))
         if not has_settings:
             document.values |= _built_in_settings(env, trainer, traits)
-            if is_gym_id(env) and document.get(("env_settings", "num_envs")) is None:
-                document.override(("env_settings", "num_envs"), gym_num_envs(trainer, traits), "")
+        if is_gym_id(env) and document.get(("env_settings", "num_envs")) is None:
+            document.override(("env_settings", "num_envs"), gym_num_envs(trainer, traits), "")
         _spread_defaults(document)
         for root in _behaviour_paths(document):
             for path, (value, flag) in self.every_behaviour.items():

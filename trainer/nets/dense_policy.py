@@ -13,7 +13,6 @@ from trainer.nets.heads import ACTION_CLIP, FORBIDDEN_LOGIT, LOG_SQRT_2PI, Polic
 from trainer.nets.inputs import CLAMP, Inputs, Normaliser
 
 
-
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     """Over the first axis: numpy reduces a short last axis slowly."""
     shifted = logits - logits.max(axis=0)

@@ -3,6 +3,8 @@ import json
 import imageio_ffmpeg
 import pytest
 
+from trainer.config.presets import Traits
+from trainer.config.resolve import Request
 from trainer.gyms.placement import Measurement, place
 from xorg.errors import HeadlightError
 
@@ -40,6 +42,11 @@ def test_a_costly_environment_is_spread_over_workers_and_its_masks_hold(runs):
     result = runs.train(config, "--env", "tests.scenes.gyms:Toy", "--num-envs", 5)
     assert "worker processes" in result.out and not result.err
     assert runs.final_return() > 0.85
+
+
+def test_a_config_that_names_no_number_of_copies_still_uses_every_core(runs):
+    request = Request(runs.config({"env_settings": {"env_path": "highway-fast-v0"}}))
+    assert request.resolve(Traits(is_cheap=False, cores=6)).env_settings.num_envs == 12
 
 
 def test_placement():
