@@ -1,6 +1,7 @@
 """What tests of the trainer share."""
 
 import contextlib
+import json
 import os
 import shlex
 import subprocess
@@ -62,6 +63,16 @@ def scene_command(scene, *arguments):
     return [sys.executable, str(ROOT / "tests/scenes/player.py"), scene, *map(str, arguments)]
 
 
+def arena_command(games, *arguments):
+    return [sys.executable, str(ROOT / "tests/scenes/arena.py"), games, *map(str, arguments)]
+
+
+def record_expert(game, path, steps=1000):
+    command = arena_command(game, "--record", path, "--steps", steps)
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    return path
+
+
 class Result(NamedTuple):
     code: int
     out: str
@@ -71,10 +82,12 @@ class Result(NamedTuple):
 class Background:
     """A real `headlight train` process."""
 
-    def __init__(self, arguments, log, **options):
+    def __init__(
+        self, arguments, log, launcher=(sys.executable, "-P", "-m", "headlight"), **options
+    ):
         self.log = log
         with log.open("w") as output:
-            command = [sys.executable, "-P", "-m", "headlight", "train", *map(str, arguments)]
+            command = list(map(str, [*launcher, "train", *arguments]))
             self.process = subprocess.Popen(command, stdout=output, stderr=output, **options)
 
     @property
@@ -113,10 +126,23 @@ class Runs:
             background.process.wait()
 
     def build(self, scene, *arguments, name="Game.x86_64"):
+        return self._launcher(scene_command(scene, *arguments), name)
+
+    def arena(self, games, *arguments):
+        outcome = self.folder / "outcome.json"
+        return self._launcher(arena_command(games, "--outcome", outcome, *arguments), "Game.x86_64")
+
+    def outcome(self):
+        return json.loads((self.folder / "outcome.json").read_text())
+
+    def status(self):
+        return json.loads((self.run / "run_logs" / "training_status.json").read_text())
+
+    def _launcher(self, command, name):
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
         # No exec: like many real launchers, the shell stays as the player's parent.
-        path.write_text(f'#!/bin/sh\n{shlex.join(scene_command(scene, *arguments))} "$@"\n')
+        path.write_text(f'#!/bin/sh\n{shlex.join(command)} "$@"\n')
         path.chmod(0o755)
         return path
 

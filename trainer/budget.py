@@ -3,12 +3,14 @@
 import psutil
 
 from trainer.config.behaviour import BehaviourSettings
+from trainer.config.hyperparameters import PpoSettings
 from trainer.envs.spec import BehaviourSpec
 from trainer.store import Store
 from xorg.capacity import usable_memory_bytes
 from xorg.errors import HeadlightError
 
 _HEADROOM = 0.9
+_STATES_PER_ROW = {"ppo": 4, "poca": 6, "sac": 3, "dqn": 2}
 
 
 def size_text(count: float) -> str:
@@ -22,11 +24,10 @@ class MemoryBudget:
 
     def reserve(self, spec: BehaviourSpec, settings: BehaviourSettings) -> str:
         """Returns a line that states the size."""
-        rows, row_bytes = settings.hyperparameters.buffer_size, Store(spec, 1).row_bytes
-        kind = "buffer" if settings.trainer_type == "ppo" else "replay"
+        rows, row_bytes = settings.hyperparameters.buffer_size, _row_bytes(spec, settings)
+        kind = "buffer" if isinstance(settings.hyperparameters, PpoSettings) else "replay"
         needed = f"{spec.name}'s {kind} of {rows:,} steps takes {size_text(rows * row_bytes)}"
-        room = _HEADROOM * usable_memory_bytes() - _resident_bytes() - self._reserved
-        if rows * row_bytes > room:
+        if rows * row_bytes > (room := self._room()):
             fitting = float(f"{max(0.0, 0.9 * room / row_bytes):.2g}")
             raise HeadlightError(
                 f"{needed}, but there is room for {size_text(max(0, room))}. Set buffer_size to "
@@ -34,6 +35,24 @@ class MemoryBudget:
             )
         self._reserved += rows * row_bytes
         return f"{needed}."
+
+    def reserve_second_buffer(self, spec: BehaviourSpec, settings: BehaviourSettings) -> bool:
+        """For collecting while an update reads the first. A replay needs none."""
+        if not isinstance(settings.hyperparameters, PpoSettings):
+            return True
+        needed = settings.hyperparameters.buffer_size * _row_bytes(spec, settings)
+        if fits := needed <= self._room():
+            self._reserved += needed
+        return fits
+
+    def _room(self) -> float:
+        return _HEADROOM * usable_memory_bytes() - _resident_bytes() - self._reserved
+
+
+def _row_bytes(spec: BehaviourSpec, settings: BehaviourSettings) -> int:
+    memory = settings.network_settings.memory
+    states = _STATES_PER_ROW[settings.trainer_type] * memory.memory_size if memory else 0
+    return Store(spec, 1).row_bytes + 4 * states
 
 
 def _resident_bytes() -> int:

@@ -13,6 +13,7 @@ from trainer.devices import prepare_cpu
 from trainer.envs.steps import Actions, Steps
 from trainer.gyms.host import GymHost
 from trainer.hosts import Factory, host_for
+from trainer.lessons import Lessons
 from trainer.policy import Policy
 from trainer.results.console import Console
 from trainer.results.folder import CONFIGURATION
@@ -118,7 +119,7 @@ def evaluate(
         Stage(host, config, display, Path(logs), console, stop) as stage,
     ):
         stage.size_up()
-        stage.start(1)
+        stage.start(1, orders=Lessons(config, saved.checkpoints.values(), console.say).orders())
         try:
             _play(stage, contestants, video, stop, films_apart=bool(video and not has_camera))
         finally:

@@ -43,6 +43,11 @@ def host_for(config: RunConfig, factory: Factory = Factory()) -> UnityHost | Gym
     elif is_gym:
         if env.env_args or env.num_areas > 1:
             raise HeadlightError("--env-args and --num-areas are for Unity builds. Remove them.")
+        if config.environment_parameters or any(s.self_play for s in config.all_settings.values()):
+            raise HeadlightError(
+                "environment_parameters and self_play are for Unity. Remove them; a Gymnasium "
+                "environment takes its settings from gym_settings.kwargs."
+            )
         options = config.gym_settings.model_dump()
         return GymHost(Recipe(env.env_path, options, factory.pickled, factory.import_paths))
     else:

@@ -8,6 +8,7 @@ CONFIG_VALUES = 100_000  # counted after anchors are expanded
 MESSAGE_BYTES = 1024 * MIB
 OBSERVATION_BYTES = 256 * MIB  # one sensor of one agent, decoded
 STEP_BYTES = 8192 * MIB  # all observations of one message, decoded
+RECORDING_BYTES = 16384 * MIB  # one .demo file, on disk and decoded
 AGENTS_PER_PLAYER = 100_000
 ACTION_OUTPUTS = 1_000_000  # continuous actions plus discrete choices
 UNPACKED_ZIP_BYTES = 32768 * MIB

@@ -1,34 +1,41 @@
 """Receive, store, act, send, update when due, report."""
 
+from collections.abc import Callable
+
 from trainer.cast import Cast
+from trainer.overlap import Overlap
 from trainer.results.reporter import Reporter
 from trainer.stage import Stage
 from trainer.stopping import StopRequest
 
-_WAIT_S = 0.2
 
-
-def run_loop(stage: Stage, cast: Cast, reporter: Reporter, stop: StopRequest) -> None:
+def run_loop(
+    stage: Stage,
+    cast: Cast,
+    overlap: Overlap,
+    reporter: Reporter,
+    stop: StopRequest,
+    confer: Callable[[], None] = lambda: None,
+    wait_s: float = 0.2,
+) -> None:
+    """`confer` keeps in step with the other ranks, and is called at least every `wait_s`."""
     pool, timers = stage.pool, reporter.timers
     while not (stop or cast.finished):
         stage.revive_displays()
-        arrivals = pool.recv(_WAIT_S)
+        arrivals = pool.recv(wait_s)
         timers.lap("waiting" if cast.records else "starting")
 
         stage.judge_renderer(arrivals.steps)
-        batches = cast.sort(arrivals.steps)
-        for behaviour in cast:
-            for worker in arrivals.lost_workers:
-                behaviour.forget_worker(worker, pool.settings.workers)
-            if arrivals.stats and not behaviour.finished:
-                behaviour.summary.add_stats(arrivals.stats)
-        pool.send(
-            reply for behaviour, batch in batches.items() for reply in behaviour.decide(batch)
-        )
+        replies = cast.decide(arrivals, pool.settings.workers)
+        if orders := cast.new_orders():
+            pool.order(orders)
+        pool.send(replies)
         timers.lap("acting")
 
-        for behaviour in batches:
-            for _ in behaviour.learn():
+        confer()
+        overlap.review(timers.seconds)
+        for behaviour in cast:
+            for _ in behaviour.learn(pool.has_ready):
                 reporter.show_progress()
                 if stop:
                     break

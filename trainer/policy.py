@@ -1,4 +1,4 @@
-"""The network that acts. Export and evaluation need it without a learner."""
+"""The network that acts. Export, evaluation and self-play need it without a learner."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,10 +10,14 @@ from torch import Tensor, nn
 from trainer.config.behaviour import BehaviourSettings
 from trainer.config.hyperparameters import DqnSettings, SacSettings
 from trainer.envs.spec import BehaviourSpec
+from trainer.envs.steps import Actions, Steps
 from trainer.nets.body import Body
 from trainer.nets.dense_policy import DensePolicy
+from trainer.nets.graphs import Graphed, Tensors
 from trainer.nets.heads import PolicyHead, QHead, SoftHead
 from trainer.nets.inputs import Inputs
+from trainer.nets.transfer import upload
+from trainer.store import Store
 from xorg.errors import HeadlightError
 
 
@@ -39,19 +43,47 @@ class Policy(nn.Module):
         self.head = _head_for(spec, settings, self.body.outputs)
         place(self, device)
         self._dense: DensePolicy | None = None
+        self._choose = Graphed("acting", self._choose_eagerly, device)
 
     def speed_up(self) -> DensePolicy | None:
         """Act in numpy from now on, if the network allows. Call it once the weights stay put."""
-        is_dense = self.body.memory is None and all(len(s.shape) == 1 for s in self.spec.sensors)
+        is_dense = (
+            self.body.memory is None
+            and all(len(sensor.shape) == 1 for sensor in self.spec.sensors)
+            and isinstance(self.body.layers[0], nn.Linear)
+        )
         if is_dense and self.device.type == "cpu" and isinstance(self.head, PolicyHead):
             self._dense = DensePolicy(self.inputs, self.body, self.head)
         return self._dense
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
+        return upload(values, self.device)
 
     def prepare(self, obs: Sequence[np.ndarray]) -> list[Tensor]:
         return self.inputs([self.tensor(values) for values in obs])
+
+    def answer(
+        self, batch: Sequence[Steps], store: Store, *, observe: bool = False
+    ) -> list[tuple[Steps, Actions]]:
+        """Store the steps of all ready players, and choose their actions in one forward pass."""
+        rows_of = [store.append(steps) for steps in batch]
+        rows = rows_of[0] if len(batch) == 1 else np.concatenate(rows_of)
+        if not len(rows):
+            return []
+        obs = store.obs(rows)
+        if observe:
+            self.inputs.observe(obs)
+        decision = self.act(obs, store["allowed"][rows], store["memory"][rows])
+        for name in ("continuous", "discrete", "log_prob", "memory_after"):
+            store[name][rows] = getattr(decision, name)
+        replies, start = [], 0
+        for steps in batch:
+            if steps.deciding:
+                own = slice(start, start := start + steps.deciding)
+                replies.append(
+                    (steps, Actions(decision.sent_continuous[own], decision.discrete[own]))
+                )
+        return replies
 
     def act(self, obs: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray) -> Decision:
         if self._dense is None:
@@ -59,14 +91,26 @@ class Policy(nn.Module):
         continuous, discrete, log_prob, sent = self._dense.choose(obs, allowed, self.deterministic)
         return Decision(continuous, discrete, log_prob, memory, sent)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _act_in_torch(
         self, obs: Sequence[np.ndarray], allowed: np.ndarray, memory: np.ndarray
     ) -> Decision:
-        features, state = self.body.step(self.body(self.prepare(obs)), self.tensor(memory))
-        choice = self.head.choose(features, self.tensor(allowed), self.deterministic)
+        arrays = {f"obs_{at}": values for at, values in enumerate(obs)}
+        arrays |= {"allowed": allowed, "memory": memory}
+        count = len(allowed)
+        if self._choose.recorder and count.bit_count() > 1:
+            # Rounded up to a power of two, so that a few graphs serve any number of agents.
+            rows = np.arange(1 << count.bit_length()) % count
+            arrays = {name: values[rows] for name, values in arrays.items()}
+        outputs = self._choose({name: self.tensor(values) for name, values in arrays.items()})
+        return Decision(*(output[:count].cpu().numpy() for output in outputs.values()))
+
+    def _choose_eagerly(self, given: Tensors) -> Tensors:
+        inputs = self.inputs([given[f"obs_{at}"] for at in range(len(self.spec.sensors))])
+        features, state = self.body.step(self.body(inputs), given["memory"])
+        choice = self.head.choose(features, given["allowed"], self.deterministic)
         outputs = (*choice, state, self.head.for_environment(choice.continuous))
-        return Decision(*(output.cpu().numpy() for output in outputs))
+        return dict(zip(Decision._fields, outputs, strict=True))
 
 
 def _head_for(

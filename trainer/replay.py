@@ -17,29 +17,40 @@ _MOST_DRAWS = 100
 class Ring(Store):
     grows = False
 
-    def __init__(self, spec: BehaviourSpec, capacity: int) -> None:
-        super().__init__(spec, capacity)
+    def __init__(
+        self, spec: BehaviourSpec, capacity: int, memory_size: int = 0, stride: int = 1
+    ) -> None:
+        """Samples start at every `stride`-th step of an episode."""
+        super().__init__(spec, capacity, memory_size)
+        self.stride = stride
+        self._blank_states: list[str] = []
         self.written = 0  # rows, ever
         self.completed = 0  # transitions, ever
+
+    def add_blank_state(self, name: str, size: int) -> None:
+        """Recurrent state that is zero until a learner fills it in."""
+        self.add_column(name, (size,), "float32")
+        self._blank_states.append(name)
 
     def append(self, steps: Steps) -> np.ndarray:
         self._evict(len(steps.agent))
         before = self.transitions
         rows = super().append(steps)
+        for name in self._blank_states:
+            self[name][rows] = 0.0
         self.completed += max(0, self.transitions - before)
         return rows
 
     def is_usable(self, rows: np.ndarray) -> np.ndarray:
-        """Which rows are transitions whose stacked frames are all still held."""
+        """Which rows can start a sample: transitions whose stacked frames are all still held."""
         usable = self["next"][rows] != NONE
+        if self.stride > 1:
+            usable &= self["tick"][rows] % self.stride == 0
         for _ in range(self.spec.stack - 1):
             earlier = self["prev"][rows]
             usable &= (earlier != NONE) | (self["tick"][rows] == 0)
             rows = np.where(earlier == NONE, rows, earlier)
         return usable
-
-    def is_waiting(self, rows: np.ndarray) -> np.ndarray:
-        return self._last_row[self["agent"][rows]] == rows
 
     def save(self, file: BinaryIO) -> None:
         arrays: dict[str, Any] = {name: self[name] for name in self._columns}
@@ -97,7 +108,7 @@ class UniformSampler:
         """Fewer than `count` only when hardly a row is usable."""
         rows = np.empty(0, np.int64)
         for _ in range(_MOST_DRAWS):
-            drawn = self._draw(count - len(rows) + count // 8 + 1)
+            drawn = self._draw((count - len(rows) + count // 8 + 1) * self._ring.stride)
             rows = np.concatenate([rows, self._keep_usable(drawn)])
             if len(rows) >= count:
                 break

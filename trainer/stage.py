@@ -13,7 +13,7 @@ from trainer.config.run import RunConfig
 from trainer.envs.logs import read_ends
 from trainer.envs.pool import Pool, PoolSettings
 from trainer.envs.restarts import RestartQuota
-from trainer.envs.steps import Steps
+from trainer.envs.steps import Orders, Steps
 from trainer.gyms.host import GymHost
 from trainer.gyms.placement import Measurement, measure, place
 from trainer.results.console import Console
@@ -58,7 +58,9 @@ class Stage:
         quota = RestartQuota(
             env.max_lifetime_restarts, env.restarts_rate_limit_n, env.restarts_rate_limit_period_s
         )
-        self._settings = PoolSettings(log_dir, 1, env.seed, env.timeout_wait, quota, stop.__bool__)
+        self._settings = PoolSettings(
+            log_dir, 1, env.seed, env.timeout_wait, quota, stop.__bool__, env.lockstep
+        )
         self._cleanup = ExitStack()
         self.displays = self._cleanup.enter_context(self._open(choice, config)).displays
         self.renderer = self.displays[0].renderer
@@ -84,7 +86,7 @@ class Stage:
         sides = [min(s.shape[:2]) for s in self._measured.spec.sensors if s.is_image]
         return Traits(min(sides, default=None), self._measured.is_cheap, math.ceil(usable_cores()))
 
-    def start(self, envs: int, placement: str = "auto") -> None:
+    def start(self, envs: int, placement: str = "auto", orders: Orders | None = None) -> None:
         workers = envs
         if isinstance(self._host, GymHost) and self._measured:
             workers, in_process, where = place(self._measured, envs, usable_cores(), placement)
@@ -95,6 +97,8 @@ class Stage:
             )
         settings = replace(self._settings, workers=workers)
         self.pool = Pool(self._host, settings, self._live_display, self._console.warn)
+        if orders:
+            self.pool.order(orders)
         self._cleanup.enter_context(self.pool).start_due()
         if isinstance(self._host, UnityHost) and not self._host.command:
             self._console.say(

@@ -6,8 +6,9 @@ with no successor is never trained on, only bootstrapped from, whether its episo
 its player crashed, or it is simply still waiting.
 """
 
+import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Store:
         self.capacity = capacity
         self._last_row = np.full(64, NONE)  # by agent key
         self._columns: dict[str, np.ndarray] = {}
+        self._spare_columns: dict[str, np.ndarray] = {}
         self._inherited: dict[str, str] = {}
         for position, sensor in enumerate(spec.sensors):
             self.add_column(f"obs_{position}", sensor.shape, sensor.dtype)
@@ -103,25 +105,38 @@ class Store:
             self._last_row[agents[steps.spoiled]] = NONE
         return rows[steps.ended :]
 
+    def extend(self, count: int) -> np.ndarray:
+        """Rows for the caller to fill in and link."""
+        return self._claim(count)[0]
+
     def forget_worker(self, worker: int, workers: int) -> None:
         """Its open episodes are truncated at their last observation."""
         self._last_row[worker::workers] = NONE
 
     def clear(self) -> None:
         """Keep only the rows that still wait for their reward, and the frames that they stack."""
-        waiting = np.flatnonzero(self._last_row != NONE)
-        kept, size_before = np.unique(self._history(self._last_row[waiting])), self.size
-        for column in self._columns.values():
-            column[: len(kept)] = column[kept]
-        self.size, self.transitions = len(kept), 0
-        self._renumber_links(kept, size_before)
-        self["next"][:] = NONE
-        self._last_row[waiting] = np.searchsorted(kept, self._last_row[waiting])
+        self._move_waiting_rows(self._columns)
+
+    def seal(self) -> Self:
+        """Clears this store, and returns its rows as another that is valid until the next call."""
+        sealed, spare = copy.copy(self), self._spare_columns
+        sealed._last_row = self._last_row.copy()
+        if len(spare.get("next", ())) != self.capacity:
+            spare = {name: np.zeros(c.shape, c.dtype) for name, c in self._columns.items()}
+        self._spare_columns = self._columns
+        self._move_waiting_rows(spare)
+        return sealed
+
+    def is_waiting(self, rows: np.ndarray) -> np.ndarray:
+        return self._last_row[self["agent"][rows]] == rows
 
     def is_head(self) -> np.ndarray:
         """By row: whether no transition leads to it."""
         previous = self["prev"]
         return (previous == NONE) | (self["next"][previous] == NONE)
+
+    def is_transition(self, rows: np.ndarray) -> np.ndarray:
+        return self["next"][rows] != NONE
 
     def transition_rows(self) -> np.ndarray:
         return np.flatnonzero(self["next"] != NONE)
@@ -147,6 +162,16 @@ class Store:
         opens = self.is_head() | (self["tick"] % length == 0)
         goes_on = is_transition & ~opens
         return self.follow(np.flatnonzero(is_transition & opens), length, goes_on.__getitem__)
+
+    def _move_waiting_rows(self, into: dict[str, np.ndarray]) -> None:
+        waiting = np.flatnonzero(self._last_row != NONE)
+        kept, size_before = np.unique(self._history(self._last_row[waiting])), self.size
+        for name, column in self._columns.items():
+            into[name][: len(kept)] = column[kept]
+        self._columns, self.size, self.transitions = into, len(kept), 0
+        self._renumber_links(kept, size_before)
+        self["next"][:] = NONE
+        self._last_row[waiting] = np.searchsorted(kept, self._last_row[waiting])
 
     def _drop_episodes(self, agents: np.ndarray) -> None:
         rows = self._last_row[agents]

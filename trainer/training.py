@@ -2,12 +2,16 @@
 
 import random
 import signal
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainer.config.resolve import Request
 from trainer.config.run import RunConfig
 from trainer.hosts import Factory, host_for
+from trainer.lessons import Lessons
+from trainer.ranks.rank import Rank
 from trainer.results.console import Console
 from trainer.results.folder import RunFolder
 from trainer.stage import DisplayChoice, Stage
@@ -16,7 +20,18 @@ from xorg.errors import HeadlightError
 from xorg.preflight import quick_check
 
 if TYPE_CHECKING:
+    from trainer.ranks.link import Link
     from trainer.results.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class _Run:
+    config: RunConfig
+    folder: RunFolder
+    saved: dict[str, "Checkpoint"]
+    lessons: Lessons
+    display: DisplayChoice
+    link: "Link | None"
 
 
 def train(
@@ -25,23 +40,55 @@ def train(
     stop: StopRequest,
     factory: Factory = Factory(),  # noqa: B008
 ) -> Path:
-    config = request.resolve()
-    if config.env_settings.seed == -1:
-        request.run["env_settings", "seed"] = (random.randrange(10_000), "--seed")
-        config = request.resolve()
-    host = host_for(config, factory)
-    with Console() as console, RunFolder(config.checkpoint_settings) as folder:
+    with ExitStack() as stack:
+        config, link = request.resolve(), None
+        if rank := Rank.from_environment():
+            from trainer.ranks.link import Link
+
+            rank.refuse_what_cannot_be_shared(config)
+            display, link = rank.own_display(display), stack.enter_context(Link(rank))
+        if config.env_settings.seed == -1:
+            seed = random.randrange(10_000)
+            request.run["env_settings", "seed"] = (
+                link.from_first(seed) if link else seed,
+                "--seed",
+            )
+        own = rank.own_config if rank else lambda whole: whole
+        config = own(request.resolve())
+        host = host_for(config, factory)
+        console = stack.enter_context(_GuestConsole(rank) if rank and rank.number else Console())
+        folder = stack.enter_context(RunFolder(config.checkpoint_settings))
         saved = _checkpoints_in(folder, console) if folder.resumes else {}
+        saved = link.from_first(saved) if link else saved
         if saved and config.is_done_at({name: each.step for name, each in saved.items()}):
             console.say(f"{folder.path} is finished. To train it further, raise --max-steps.")
             return folder.path
         quick_check(require_gpu=display.require_gpu, gpus=display.gpus, report=console.say)
-        with Stage(host, config, display, folder.logs, console, stop) as stage:
-            config = request.resolve(stage.size_up())
-            if not stop:
-                stage.start(config.env_settings.num_envs, config.gym_settings.placement)
-                _train_on(stage, config, folder, saved, display, console, stop)
+        stage = stack.enter_context(Stage(host, config, display, folder.logs, console, stop))
+        traits = stage.size_up()
+        # Settings that follow from a measurement must still be the same on every rank.
+        config = own(request.resolve(link.from_first(traits) if link else traits))
+        lessons = Lessons(config, saved.values(), console.say)
+        if not stop:
+            lessons.announce()
+            envs, placement = config.env_settings.num_envs, config.gym_settings.placement
+            stage.start(envs, placement, lessons.orders())
+            _train_on(stage, _Run(config, folder, saved, lessons, display, link), console, stop)
         return folder.path
+
+
+class _GuestConsole(Console):
+    """Rank 0 speaks for the run; the others only warn."""
+
+    def __init__(self, rank: Rank) -> None:
+        super().__init__()
+        self.is_live, self._rank = False, rank
+
+    def say(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        super().warn(f"rank {self._rank.number}: {text}")
 
 
 def _checkpoints_in(folder: RunFolder, console: Console) -> dict[str, "Checkpoint"]:
@@ -51,34 +98,37 @@ def _checkpoints_in(folder: RunFolder, console: Console) -> dict[str, "Checkpoin
     return {name: newest_whole_checkpoint(folder.path / name, console.warn) for name in names}
 
 
-def _train_on(
-    stage: Stage,
-    config: RunConfig,
-    folder: RunFolder,
-    saved: dict[str, "Checkpoint"],
-    display: DisplayChoice,
-    console: Console,
-    stop: StopRequest,
-) -> None:
+def _train_on(stage: Stage, run: _Run, console: Console, stop: StopRequest) -> None:
     # torch takes seconds to import, so that is done while the players start.
     import torch
 
     from trainer.cast import Cast
     from trainer.devices import choose_device, prepare_cpu
     from trainer.loop import run_loop
+    from trainer.overlap import Overlap
     from trainer.results.reporter import Reporter
 
+    config, link, env = run.config, run.link, run.config.env_settings
     prepare_cpu()
-    torch.manual_seed(config.env_settings.seed)
+    torch.manual_seed(env.seed)
     gpu = stage.displays[0].gpu
+    uuid = gpu.uuid if gpu else run.display.gpus[0] if link and run.display.gpus else None
     device = choose_device(
-        config.torch_settings.device, gpu.uuid if gpu else None, display.require_gpu, console.warn
+        config.torch_settings.device, uuid, run.display.require_gpu, console.warn
     )
-    cast = Cast(config, folder, saved, device, console)
-    console.say(f"Training on {device} with seed {config.env_settings.seed}, into {folder.path}")
-    reporter = Reporter(config, folder, cast, stage, console)
+    cast = Cast(config, run.folder, run.saved, run.lessons, device, console)
+    ranks = f" on each of {link.rank.size} ranks" if link else ""
+    console.say(f"Training on {device}{ranks} with seed {env.seed}, into {run.folder.path}")
+    is_guest = bool(link and link.rank.number)
+    reporter = Reporter(config, run.folder, cast, stage, console, writes=not is_guest)
+    overlap = Overlap(cast, stage.pool.settings.workers, not (link or env.lockstep), console.say)
     try:
-        run_loop(stage, cast, reporter, stop)
+        if link:
+            from trainer.ranks.council import Council
+
+            Council(link, cast).run(stage, overlap, reporter, stop, console.say)
+        else:
+            run_loop(stage, cast, overlap, reporter, stop)
     except BaseException as cause:
         try:
             reporter.save_all()

@@ -11,18 +11,19 @@ HYPER = {
 
 
 def learn(runs, scene, trainer="ppo", steps=4000, hyper=None, behaviour="Toy", **settings):
-    hyper = HYPER[trainer] | (hyper or {})
+    hyper = HYPER.get(trainer, {}) | (hyper or {})
     config = runs.config(trainer_type=trainer, hyperparameters=hyper, max_steps=steps, **settings)
     runs.train(config, "--env", runs.build(scene), "--num-envs", 1 + (scene == "crowd"))
     return runs.final_return(behaviour)
 
 
-@pytest.mark.parametrize("has_memory", [True, False])
-def test_a_vanished_cue_needs_memory(runs, has_memory):
+@pytest.mark.parametrize(
+    ("trainer", "has_memory"), [("ppo", False), *((name, True) for name in [*HYPER, "poca"])]
+)
+def test_a_vanished_cue_needs_memory(runs, trainer, has_memory):
     memory = {"sequence_length": 4, "memory_size": 32} if has_memory else None
-    score = learn(
-        runs, "memory", steps=9000, network_settings={"hidden_units": 32, "memory": memory}
-    )
+    network, steps = {"hidden_units": 32, "memory": memory}, 4000 if HYPER.get(trainer) else 9000
+    score = learn(runs, "memory", trainer, steps, network_settings=network)
     assert score > 0.9 if has_memory else score < 0.7
 
 

@@ -4,56 +4,36 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from trainer.config.fields import (
-    AnyCase,
-    Count,
-    Natural,
-    NonNegative,
-    Section,
-    Share,
-    doc,
-)
+from trainer.config.fields import AnyCase, Count, Real, Section, Share, doc
 from trainer.config.hyperparameters import HYPERPARAMETERS, DqnSettings, PpoSettings, SacSettings
-
-Encoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "small"]
-
-
-class MemorySettings(Section):
-    sequence_length: Count = doc(64, "Steps that gradients flow back through.")
-    memory_size: Annotated[Count, Field(multiple_of=2)] = doc(128, "Twice the LSTM's width.")
+from trainer.config.network import NetworkSettings
+from trainer.config.signals import CloningSettings, RewardSignals
 
 
-class NetworkSettings(Section):
-    normalize: bool = doc(False, "Standardise vector observations by their running moments.")
-    hidden_units: Count = doc(128, "Width of each layer, and of each image's encoding.")
-    num_layers: Natural = doc(2, "Dense layers after the encoders; 0 counts as 1.")
-    vis_encode_type: Annotated[Encoder, AnyCase] = doc("simple", "The image encoder.")
-    memory: MemorySettings | None = doc(None, "Adds an LSTM.")
-    goal_conditioning_type: Annotated[Literal["hyper", "none"], AnyCase] = doc(
-        "hyper", "Whether goal sensors generate the last layer's weights."
+class SelfPlaySettings(Section):
+    save_steps: Count = doc(20_000, "Steps between snapshots of the policy.")
+    team_change: Count | None = doc(
+        None, "Steps that one team learns for; 5 x save_steps if unset."
     )
-    deterministic: bool = doc(False, "Take the likeliest action instead of sampling.")
-
-
-class RewardSettings(Section):
-    gamma: Share = doc(0.99, "Discount per step.")
-    strength: NonNegative = doc(1.0, "Factor on this reward.")
-    network_settings: NetworkSettings = doc(
-        NetworkSettings(), "The signal's own network. The extrinsic signal has none."
-    )
-
-
-class RewardSignals(Section):
-    extrinsic: RewardSettings = doc(RewardSettings(), "The environment's own reward.")
+    swap_steps: Count = doc(2000, "The opponent's steps between changes of opponent.")
+    window: Count = doc(10, "Snapshots kept to play against.")
+    play_against_latest_model_ratio: Share = doc(0.5, "The chance of facing the latest policy.")
+    initial_elo: Real = doc(1200.0, "The first rating.")
 
 
 class BehaviourSettings(Section):
-    trainer_type: Annotated[Literal["ppo", "sac", "dqn"], AnyCase] = doc("ppo", "The algorithm.")
+    trainer_type: Annotated[Literal["ppo", "poca", "sac", "dqn"], AnyCase] = doc(
+        "ppo", "The algorithm."
+    )
     hyperparameters: PpoSettings | SacSettings | DqnSettings = Field(
         {}, validate_default=True, description="The algorithm's settings."
     )
     network_settings: NetworkSettings = doc(NetworkSettings(), "The policy's and critic's shape.")
-    reward_signals: RewardSignals = doc(RewardSignals(), "What is maximised.")
+    reward_signals: RewardSignals = doc(
+        RewardSignals(), "What is maximised. Naming any signal replaces the default, extrinsic."
+    )
+    behavioral_cloning: CloningSettings | None = doc(None, "Imitate recordings after each update.")
+    self_play: SelfPlaySettings | None = doc(None, "One team learns, against earlier policies.")
     normalize_reward: bool = doc(False, "Divide rewards by the spread of the discounted return.")
     max_steps: Count = doc(500_000, "Decisions to train on, summed over agents and players.")
     time_horizon: Count = doc(64, "Steps after which a return is cut off and bootstrapped.")
@@ -61,7 +41,7 @@ class BehaviourSettings(Section):
     checkpoint_interval: Count = doc(500_000, "Steps between numbered checkpoints.")
     keep_checkpoints: Count = doc(5, "Numbered checkpoints kept.")
     even_checkpoints: bool = doc(False, "Spread keep_checkpoints evenly over max_steps.")
-    threaded: bool = doc(False, "Let players step during updates.")
+    threaded: bool | None = doc(None, "Let players step during updates; if unset, where that pays.")
     init_path: str | None = doc(None, "A checkpoint whose weights start the run.")
 
     @field_validator("hyperparameters", mode="wrap")
@@ -80,6 +60,20 @@ class BehaviourSettings(Section):
                 f"({batch_size}); shorten the first or raise the second"
             )
         return self
+
+    @model_validator(mode="after")
+    def _the_trainer_can_do_it(self) -> Self:
+        if self.trainer_type == "poca" and getattr(self.hyperparameters, "shared_critic", False):
+            raise ValueError("has shared_critic, but poca's critic sees the whole group; remove it")
+        if self.trainer_type == "dqn" and self.extras:
+            raise ValueError(f"has {self.extras[0]}, which needs ppo, poca or sac instead of dqn")
+        return self
+
+    @property
+    def extras(self) -> list[str]:
+        """The keys that train something besides the policy and its critic."""
+        learned = [name for name in self.reward_signals.named if name != "extrinsic"]
+        return learned + ["behavioral_cloning"] * bool(self.behavioral_cloning)
 
     @property
     def steps_between_checkpoints(self) -> int:

@@ -1,4 +1,4 @@
-"""Each algorithm's settings. PPO's and SAC's have the names and meanings of ML-Agents."""
+"""Each algorithm's settings. PPO's, POCA's and SAC's have the names and meanings of ML-Agents."""
 
 from typing import Annotated, Literal, Self
 
@@ -26,7 +26,7 @@ class PpoSettings(Section):
     epsilon: Positive = doc(0.2, "Clip range of each action dimension's probability ratio.")
     lambd: Share = doc(0.95, "Lambda of generalised advantage estimation.")
     num_epoch: Count = doc(3, "Passes over the buffer in each update.")
-    shared_critic: bool = doc(False, "The critic uses the actor's encoder and layers.")
+    shared_critic: bool = doc(False, "The critic uses the actor's layers; not for poca.")
     learning_rate_schedule: Schedule = doc("linear", "Linear falls to 1e-10 at max_steps.")
     beta_schedule: Schedule | None = doc(None, "Falls to 1e-5; follows the learning rate's.")
     epsilon_schedule: Schedule | None = doc(None, "Moves to 0.1; follows the learning rate's.")
@@ -52,7 +52,7 @@ class SacSettings(ReplaySettings):
     tau: Share = doc(0.005, "How far the target critics move at each update.")
     init_entcoef: Positive = doc(1.0, "The entropy coefficients' first value.")
     reward_signal_steps_per_update: Positive | None = doc(
-        None, "steps_per_update for learned reward signals; the extrinsic one has no updates."
+        None, "Steps per gradient step of learned reward signals; steps_per_update if unset."
     )
 
 
@@ -72,6 +72,7 @@ class DqnSettings(ReplaySettings):
 
 HYPERPARAMETERS: dict[str, type[Section]] = {
     "ppo": PpoSettings,
+    "poca": PpoSettings,
     "sac": SacSettings,
     "dqn": DqnSettings,
 }

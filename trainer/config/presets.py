@@ -13,12 +13,12 @@ class Traits(NamedTuple):
 
 def gym_num_envs(trainer: str, traits: Traits) -> int:
     if traits.is_cheap:
-        return 8 if trainer == "ppo" else 4
+        return 4 if trainer in ("dqn", "sac") else 8
     return min(2 * traits.cores, 64)
 
 
 def gym_defaults(trainer: str, traits: Traits) -> dict[str, Any]:
-    side = traits.smallest_image_side
+    side, trainer = traits.smallest_image_side, "ppo" if trainer == "poca" else trainer
     hyperparameters: dict[str, dict[str, Any]] = {
         "ppo": {
             "batch_size": 256,

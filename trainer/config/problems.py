@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from trainer.config.document import Document, KeyPath
 from trainer.config.fields import fold_case
 from trainer.config.hyperparameters import HYPERPARAMETERS
+from trainer.config.parameters import SAMPLERS, Curriculum, Sampler
 from trainer.config.run import RunConfig
 from xorg.errors import HeadlightError
 
@@ -27,7 +28,8 @@ def describe(error: ValidationError, document: Document) -> HeadlightError:
 def _problem(details: ErrorDetails, document: Document) -> str:
     path, kind, given = details["loc"], details["type"], details["input"]
     origin = document.origin_of(path)
-    name = next((part for part in reversed(path) if isinstance(part, str)), "the config")
+    keys = [part for part in path if isinstance(part, str) and part != "[key]"]
+    name = keys[-1] if keys else "the config"
     if kind == "extra_forbidden":
         return f"{origin}: unknown key '{name}'. {_key_hint(path, document)}"
     if kind == "missing":
@@ -57,7 +59,12 @@ def _key_hint(path: KeyPath, document: Document) -> str:
         section = HYPERPARAMETERS[trainer]
         if others := [name for name, model in HYPERPARAMETERS.items() if key in model.model_fields]:
             return f"It is a setting of {' and '.join(others)}, but trainer_type is {trainer}."
+    if path[-2:-1] == ("sampler_parameters",):
+        kind = fold_case(document.get((*path[:-2], "sampler_type")))
+        return f"A {kind} sampler has: {', '.join(SAMPLERS[kind].model_fields)}."
     valid = list(section.model_fields)
+    if section is Curriculum:
+        valid = [*valid, *Sampler.model_fields]
     for home, model in _sections():
         if key in model.model_fields:
             inner = ".".join(part for part in home if part != "default_settings")

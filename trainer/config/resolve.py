@@ -12,8 +12,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from trainer.config.document import Document, KeyPath, parse_document, quoted, read_document
+from trainer.config.document import Document, parse_document, quoted, read_document
 from trainer.config.fields import fold_case
+from trainer.config.parameters import lessons_of
 from trainer.config.presets import Traits, gym_defaults, gym_num_envs
 from trainer.config.problems import describe
 from trainer.config.run import RunConfig
@@ -24,16 +25,6 @@ DEMO = "demo"
 _OLD_TOP_LEVEL = ("curriculum", "parameter_randomization")
 # Where null under a behaviour switches off what default_settings has on.
 _OPTIONAL_SECTIONS = ("memory", "self_play", "behavioral_cloning")
-_NOT_BUILT = {
-    "environment_parameters": None,
-    "self_play": None,
-    "behavioral_cloning": None,
-    "curiosity": None,
-    "rnd": None,
-    "gail": None,
-    "trainer_type": ("poca",),
-    "threaded": ("true", "yes", "on", "t", "y", "1", True),
-}
 
 
 Overrides = dict[tuple[str, ...], tuple[Any, str]]  # key path -> value, and the flag that gave it
@@ -80,11 +71,13 @@ class Request:
         for root in _behaviour_paths(document):
             for path, (value, flag) in self.every_behaviour.items():
                 document.override((*root, *path), value, flag)
-        _refuse_what_is_not_built(document, document.values, ())
         try:
-            return RunConfig.model_validate(document.values)
+            config = RunConfig.model_validate(document.values)
         except ValidationError as error:
             raise describe(error, document) from None
+        if config.default_settings is None:
+            _check_lessons(config, document)
+        return config
 
 
 class _Dumper(yaml.SafeDumper):
@@ -126,6 +119,8 @@ def _spread_defaults(document: Document) -> None:
     default_origins = {
         p[1:]: at for p, at in document.origins.items() if p[:1] == ("default_settings",)
     }
+    # As in ML-Agents, the defaults count in full, so a behaviour's signals add to extrinsic.
+    defaults = defaults | {"reward_signals": defaults.get("reward_signals") or {"extrinsic": {}}}
     for name, own in behaviours.items():
         behaviours[name] = _merge(defaults, own)
         for path, origin in default_origins.items():
@@ -156,25 +151,14 @@ def _refuse_old_format(document: Document) -> None:
             )
 
 
-def _is_unset(key: str, value: Any, at: KeyPath) -> bool:
-    """A reward signal counts by being named, and `self_play: {}` switches self-play on."""
-    if key == "environment_parameters":
-        return not value
-    return value is None and at[-1:] != ("reward_signals",)
-
-
-def _refuse_what_is_not_built(document: Document, section: dict[str, Any], at: KeyPath) -> None:
-    for key, value in list(section.items()):
-        path = (*at, key)
-        if key in _NOT_BUILT and at != ("behaviors",):
-            refused = _NOT_BUILT[key]
-            if refused is None and _is_unset(key, value, at):
-                del section[key]
-            elif refused is None or fold_case(value) in refused:
-                what = key if refused is None else f"{key}: {value}"
+def _check_lessons(config: RunConfig, document: Document) -> None:
+    for name, parameter in config.environment_parameters.items():
+        for number, lesson in enumerate(lessons_of(parameter)[:-1]):
+            criteria = lesson.completion_criteria
+            if criteria and criteria.behavior not in config.behaviors:
+                at = ("environment_parameters", name, "curriculum", number, "completion_criteria")
                 raise HeadlightError(
-                    f"{document.origin_of(path)}: '{what}' is not built yet. Remove it to train "
-                    "without it."
+                    f"{document.origin_of((*at, 'behavior'))}: the lesson waits for the behaviour "
+                    f"'{criteria.behavior}', but the config has only "
+                    f"{', '.join(map(repr, config.behaviors))}. Name one of those."
                 )
-        elif isinstance(value, dict) and key != "gym_settings":
-            _refuse_what_is_not_built(document, value, path)

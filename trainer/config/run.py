@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from trainer.config.behaviour import BehaviourSettings
-from trainer.config.fields import AnyCase, Count, Limit, Natural, Positive, Section, Whole, doc
+from trainer.config.fields import AnyCase, Count, Int32, Limit, Natural, Positive, Section, doc
 from trainer.config.gym import GymSettings
+from trainer.config.parameters import Parameters
 from xorg.errors import HeadlightError
 
-Int32 = Annotated[Whole, Field(ge=-1, lt=2**31)]
 Pixels = Annotated[Count, Field(lt=2**16)]
 
 
@@ -36,6 +36,7 @@ class EnvSettings(Section):
     num_envs: Annotated[Count, Field(le=4096)] = doc(1, "Players or environments to run at once.")
     num_areas: Annotated[Count, Field(lt=2**31)] = doc(1, "Training areas in each player.")
     seed: Int32 = doc(-1, "Seeds the trainer and the players; -1 picks one.")
+    lockstep: bool = doc(False, "Wait for every player at each step, so that a seeded run repeats.")
     timeout_wait: Positive = doc(60, "Seconds that a player may take to start, or for one step.")
     max_lifetime_restarts: Limit = doc(-1, "Restarts that one player may use; -1 is no limit.")
     restarts_rate_limit_n: Limit = doc(-1, "Restarts of one player per period; -1 is no limit.")
@@ -80,12 +81,19 @@ class RunConfig(Section):
         None, "Settings for unlisted behaviours, and the base of listed ones."
     )
     behaviors: dict[str, BehaviourSettings] = doc({}, "Settings by Behavior Name.")
+    environment_parameters: Parameters = doc({}, "A number, sampler or curriculum, by name.")
     env_settings: EnvSettings = doc(EnvSettings(), "What is run.")
     engine_settings: EngineSettings = doc(EngineSettings(), "What Unity is told.")
     gym_settings: GymSettings = doc(GymSettings(), "How a Gymnasium environment is made.")
     checkpoint_settings: CheckpointSettings = doc(CheckpointSettings(), "Where results go.")
     torch_settings: TorchSettings = doc(TorchSettings(), "Where networks run.")
     debug: bool = doc(False, "Print tracebacks of errors.")
+
+    @property
+    def all_settings(self) -> dict[str, BehaviourSettings]:
+        """By behaviour, with default_settings under its own name."""
+        defaults = {"default_settings": self.default_settings} if self.default_settings else {}
+        return defaults | self.behaviors
 
     def is_done_at(self, steps: Mapping[str, int]) -> bool:
         return not self.checkpoint_settings.inference and all(

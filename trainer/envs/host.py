@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from trainer.envs.outbox import Outbox
-from trainer.envs.steps import Actions
+from trainer.envs.steps import Actions, Orders
 from trainer.envs.uplink import Uplink
 
 
@@ -18,6 +18,7 @@ class Launch:
     workers: int
     seed: int
     log: Path
+    orders: Orders | None = None
 
 
 class Host(Protocol):

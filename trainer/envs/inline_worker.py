@@ -9,7 +9,7 @@ from collections.abc import Callable
 from trainer.envs.arena import Arena
 from trainer.envs.host import InlineHost, Launch
 from trainer.envs.outbox import Outbox
-from trainer.envs.steps import Actions, Delivery, Failure, Steps
+from trainer.envs.steps import Actions, Delivery, Failure, Orders, Steps
 
 _WATCHDOG_S = 0.5
 
@@ -62,7 +62,7 @@ class InlineWorker:
         self.has_delivered = True
         return self._outbox.sealed
 
-    def reply(self, actions: dict[str, Actions] | None) -> None:
+    def reply(self, actions: dict[str, Actions] | None, _: Orders | None = None) -> None:
         self._actions = actions
 
     def stop(self, grace_s: float = 0.0) -> None:

@@ -36,6 +36,8 @@ class NumberWatch:
             self._source = (
                 f"sensor '{steps.spec.sensors[position].name}'" if is_sensor else "the reward"
             )
+            if steps.squads:
+                steps.squads.reward[steps.spoiled] = 0
 
     def judge(self, steps: Steps) -> str | None:
         """A warning for newly spoiled episodes, at ever longer intervals. Raises if it persists."""

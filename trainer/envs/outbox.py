@@ -24,7 +24,14 @@ class Outbox:
         self._numbers: dict[str, NumberWatch] = {}
         self._cameras: dict[str, dict[int, CameraWatch]] = {}
 
-    def reserve(self, spec: BehaviourSpec, group: str, ids: Sequence[int], ended: int) -> Steps:
+    def reserve(
+        self,
+        spec: BehaviourSpec,
+        group: str,
+        ids: Sequence[int],
+        ended: int,
+        in_squads: bool = False,
+    ) -> Steps:
         if len(ids) - ended > limits.AGENTS_PER_PLAYER:
             raise too_many_agents()
         if group not in self._numbers:
@@ -35,20 +42,27 @@ class Outbox:
                 for position, sensor in enumerate(spec.sensors)
                 if sensor.is_image
             }
-        steps = Steps.lay_out(self._arena.allocate, spec, self._worker, group, len(ids), ended)
+        steps = Steps.lay_out(
+            self._arena.allocate, spec, self._worker, group, len(ids), ended, in_squads
+        )
         steps.terminated[:] = False
         steps.allowed[:] = True
         self._reserved.append((steps, ids))
         return steps
 
-    def seal(self, stats: Sequence[Stat] = ()) -> Delivery:
+    def seal(self, stats: Sequence[Stat] = (), decoding_s: float = 0.0) -> Delivery:
         warnings = [warning for entry in self._reserved for warning in self._inspect(*entry)]
         self.sealed = [steps for steps, _ in self._reserved]
-        blocks = [(steps.group, len(steps.agent), steps.ended) for steps in self.sealed]
+        blocks = [(s.group, len(s.agent), s.ended, s.squads is not None) for s in self.sealed]
         new_specs, self._new_specs = self._new_specs, {}
         self.roster.end_message()
         self.discard()
-        return Delivery(new_specs, blocks, list(stats), warnings)
+        return Delivery(new_specs, blocks, list(stats), warnings, decoding_s)
+
+    def forget_episodes(self) -> None:
+        """A reset ends every episode without a word."""
+        self.roster.clear()
+        self._numbers = {group: NumberWatch() for group in self._numbers}
 
     def discard(self) -> None:
         self._reserved = []

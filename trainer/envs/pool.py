@@ -4,6 +4,7 @@ import select
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Self, cast
 
@@ -11,7 +12,7 @@ from trainer.envs.host import Host, InlineHost, Launch
 from trainer.envs.inline_worker import InlineWorker
 from trainer.envs.logs import explain_logs, unused_log
 from trainer.envs.restarts import RestartQuota
-from trainer.envs.steps import Actions, Failure, Stat, Steps
+from trainer.envs.steps import Actions, Failure, Orders, Stat, Steps
 from trainer.envs.worker_process import Surroundings, SurroundingsOf, WorkerProcess
 from xorg.errors import HeadlightError
 
@@ -30,6 +31,7 @@ class PoolSettings:
     timeout_s: float = 60.0
     quota: RestartQuota = field(default_factory=RestartQuota)
     is_stopping: Callable[[], bool] = lambda: False
+    lockstep: bool = False
 
 
 @dataclass(slots=True)
@@ -48,6 +50,7 @@ class Pool:
         warn: Callable[[str], None],
     ) -> None:
         self.settings = settings
+        self.decoding_s = 0.0  # summed over the workers
         self._host = host
         self._surroundings_of = surroundings_of
         self._warn = warn
@@ -61,6 +64,8 @@ class Pool:
         self._has_worked = False
         self._unanswered: list[Worker] = []
         self._lost: list[int] = []
+        self._standing_orders: Orders | None = None
+        self._unsent_orders: dict[int, Orders] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -76,7 +81,7 @@ class Pool:
             log = unused_log(self.settings.log_dir, worker)
             seed = (self.settings.seed + self._launches) % 2**31
             self._launches += 1
-            launch = Launch(worker, self.settings.workers, seed, log)
+            launch = Launch(worker, self.settings.workers, seed, log, self._standing_orders)
             process = self._launch(launch, surroundings)
             self._running[worker] = self._by_fd[process.fileno()] = process
             self._poll.register(process, select.POLLIN)
@@ -87,18 +92,34 @@ class Pool:
             self.start_due()
         # Taken before looking, so that a pause of our own is not held against a worker.
         arrivals, now = Arrivals(), time.monotonic()
-        for fd, _ in self._poll.poll(wait_s * 1000):
-            self._read(self._by_fd[fd], arrivals)
-        self._enforce_deadlines(now)
+        ready = self._wait_for_all(wait_s) if self.settings.lockstep else self._ready(wait_s)
+        if not self.settings.lockstep or len(ready) == len(self._running):
+            for process in ready:
+                self._read(process, arrivals)
+        self._enforce_deadlines(now, ready)
         arrivals.lost_workers, self._lost = self._lost, []
         return arrivals
+
+    def has_ready(self) -> bool:
+        return bool(self._poll.poll(0))
+
+    def order(self, orders: Orders) -> None:
+        """Each player gets them with its next reply, and later ones as they start."""
+        self._standing_orders = orders._replace(reset=False)
+        for worker in self._running:
+            unsent = self._unsent_orders.get(worker, orders)
+            self._unsent_orders[worker] = orders._replace(reset=orders.reset or unsent.reset)
 
     def send(self, decisions: Iterable[tuple[Steps, Actions]]) -> None:
         replies: dict[int, dict[str, Actions]] = {p.launch.worker: {} for p in self._unanswered}
         for steps, actions in decisions:
             replies[steps.worker][steps.group] = actions
         for process in self._unanswered:
-            process.reply(replies[process.launch.worker])
+            worker = process.launch.worker
+            orders = self._unsent_orders.pop(worker, None)
+            process.reply(replies[worker], orders)
+            if orders and orders.reset:
+                self._lost.append(worker)
         self._unanswered.clear()
 
     def log_of(self, worker: int) -> Path:
@@ -132,6 +153,18 @@ class Pool:
                 "space and memory, and `ulimit -n`, or lower --num-envs."
             ) from None
 
+    def _ready(self, wait_s: float) -> list[Worker]:
+        return [self._by_fd[fd] for fd, _ in self._poll.poll(wait_s * 1000)]
+
+    def _wait_for_all(self, wait_s: float) -> list[Worker]:
+        """Those that are ready, in the order of their numbers."""
+        if not self._running:
+            time.sleep(wait_s)
+        for process in self._running.values():
+            if not wait([process.fileno()], wait_s):
+                break
+        return sorted(self._ready(0), key=lambda process: process.launch.worker)
+
     def _read(self, process: Worker, arrivals: Arrivals) -> None:
         message, worker = process.receive(), process.launch.worker
         if isinstance(message, Failure):
@@ -143,14 +176,15 @@ class Pool:
         self._unanswered.append(process)
         arrivals.steps += process.steps_of(message)
         arrivals.stats += message.stats
+        self.decoding_s += message.decoding_s
         for warning in message.warnings:
             self._warn(f"{self._host.title(worker)}: {warning}")
 
-    def _enforce_deadlines(self, now: float) -> None:
+    def _enforce_deadlines(self, now: float, ready: list[Worker]) -> None:
         timeout_s = self.settings.timeout_s
         for process in [p for p in self._running.values() if now - p.waiting_since > timeout_s]:
             allowed_s = timeout_s if process.has_delivered else max(timeout_s, _LEAST_START_S)
-            if process in self._unanswered or now - process.waiting_since <= allowed_s:
+            if process in ready or now - process.waiting_since <= allowed_s:
                 continue
             self._fail(process, Failure.silence(allowed_s, process.has_delivered))
 
@@ -178,4 +212,5 @@ class Pool:
         self._poll.unregister(process)
         del self._by_fd[process.fileno()], self._running[process.launch.worker]
         self._lost.append(process.launch.worker)
+        self._unsent_orders.pop(process.launch.worker, None)
         process.stop(grace_s)

@@ -22,6 +22,7 @@ class Roster:
         self._free: list[int] = []
         self._released: list[int] = []
         self._returns = np.zeros(0)
+        self._squad_returns = np.zeros(0)
         self._lengths = np.zeros(0, np.int64)
 
     def in_episode(self, group: str, agent_id: int) -> bool:
@@ -43,6 +44,9 @@ class Roster:
         # What comes with an episode's first observation was earned by no action.
         self._returns[slots] += np.where(self._lengths[slots] > 0, steps.reward, 0.0)
         self._returns[slots[steps.spoiled]] = np.nan
+        if steps.squads:
+            self._squad_returns[slots] += np.where(self._lengths[slots] > 0, steps.squads.reward, 0)
+            steps.squads.episode_return[:] = self._squad_returns[slots[:ended]]
         if ended:
             steps.episode_return[:] = self._returns[slots[:ended]]
             steps.episode_length[:] = self._lengths[slots[:ended]]
@@ -52,11 +56,16 @@ class Roster:
         self._free += self._released
         self._released.clear()
 
+    def clear(self) -> None:
+        for known in self._slots.values():
+            self._free += known.values()
+            known.clear()
+
     def _open_slot(self) -> int:
         if not self._free:
             self._grow()
         slot = self._free.pop()
-        self._returns[slot] = 0.0
+        self._returns[slot] = self._squad_returns[slot] = 0.0
         self._lengths[slot] = -1
         return slot
 
@@ -67,6 +76,7 @@ class Roster:
         if room <= 0:
             raise too_many_agents()
         self._returns = np.resize(self._returns, size + room)
+        self._squad_returns = np.resize(self._squad_returns, size + room)
         self._lengths = np.resize(self._lengths, size + room)
         self._free = list(reversed(range(size, size + room)))
 

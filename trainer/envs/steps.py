@@ -3,10 +3,10 @@
 import enum
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from trainer.envs.spec import BehaviourSpec
 from xorg.errors import HeadlightError
 
 Allocate = Callable[[tuple[int, ...], str], np.ndarray]
+
+
+class Squads(NamedTuple):
+    """Unity's multi-agent groups, under another name since `group` is taken."""
+
+    id: np.ndarray  # [N] unique within a player; 0 for none
+    reward: np.ndarray  # [N] the part of each reward that the squad earned
+    episode_return: np.ndarray  # [ended] the same part of each return
 
 
 @dataclass(slots=True)
@@ -36,10 +44,18 @@ class Steps:
     spoiled: np.ndarray  # [N] held NaN or infinity, which is now zero
     episode_return: np.ndarray  # [ended] NaN where the episode was spoiled
     episode_length: np.ndarray  # [ended]
+    squads: Squads | None = None
 
     @classmethod
     def lay_out(
-        cls, allocate: Allocate, spec: BehaviourSpec, worker: int, group: str, n: int, ended: int
+        cls,
+        allocate: Allocate,
+        spec: BehaviourSpec,
+        worker: int,
+        group: str,
+        n: int,
+        ended: int,
+        in_squads: bool = False,
     ) -> "Steps":
         """Both ends call this with the same numbers, so only those need to be sent."""
         return cls(
@@ -55,7 +71,24 @@ class Steps:
             spoiled=allocate((n,), "bool"),
             episode_return=allocate((ended,), "float64"),
             episode_length=allocate((ended,), "int64"),
+            squads=Squads(
+                allocate((n,), "int64"), allocate((n,), "float32"), allocate((ended,), "float64")
+            )
+            if in_squads
+            else None,
         )
+
+    @property
+    def team(self) -> int:
+        number = self.group.rpartition("?team=")[2]
+        return int(number) if number.removeprefix("-").isdecimal() else 0
+
+    def squad_keys(self) -> np.ndarray:
+        """[N] equal for mates, and unique in the pool. An agent in no squad is one by itself."""
+        alone = -1 - self.agent
+        if self.squads is None:
+            return alone
+        return np.where(self.squads.id > 0, self.squads.id << 16 | self.worker, alone)
 
     @property
     def deciding(self) -> int:
@@ -65,6 +98,13 @@ class Steps:
 class Actions(NamedTuple):
     continuous: np.ndarray  # [deciding, continuous] in -1..1
     discrete: np.ndarray  # [deciding, branches]
+
+
+class Orders(NamedTuple):
+    """What a player is told besides its actions."""
+
+    parameters: Mapping[str, Mapping[str, Any]]  # samplers, as in the config
+    reset: bool = False
 
 
 def random_actions(steps: Steps, random: np.random.Generator) -> Actions:
@@ -97,9 +137,10 @@ class Delivery(NamedTuple):
     """A worker's word that its shared memory holds new steps."""
 
     new_specs: dict[str, BehaviourSpec]  # by group
-    blocks: list[tuple[str, int, int]]  # group, entries, ended; in memory order
+    blocks: list[tuple[str, int, int, bool]]  # group, entries, ended, in squads; in memory order
     stats: list[Stat]
     warnings: list[str]
+    decoding_s: float
 
 
 class EnvironmentLost(Exception):

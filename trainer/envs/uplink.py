@@ -7,20 +7,26 @@ from multiprocessing.connection import Connection
 
 from trainer.envs.arena import Arena
 from trainer.envs.outbox import Outbox
-from trainer.envs.steps import Actions, Delivery, Failure, Stat
+from trainer.envs.steps import Actions, Delivery, Failure, Orders, Stat
 
 
 class Uplink(Outbox):
     def __init__(self, connection: Connection, arena: Arena, worker: int, workers: int) -> None:
         super().__init__(arena, worker, workers)
+        self.orders: Orders | None = None  # those that came with the last reply
         self._connection = connection
         self._send_lock = threading.Lock()
 
-    def exchange(self, stats: Sequence[Stat] = ()) -> dict[str, Actions] | None:
+    def exchange(
+        self, stats: Sequence[Stat] = (), decoding_s: float = 0.0
+    ) -> dict[str, Actions] | None:
         """Deliver the reserved steps and wait for actions by group. None means quit."""
-        self.send(self.seal(stats))
-        reply: dict[str, Actions] | None = pickle.loads(self._connection.recv_bytes())
-        return reply
+        self.send(self.seal(stats, decoding_s))
+        actions: dict[str, Actions] | None
+        actions, self.orders = pickle.loads(self._connection.recv_bytes())
+        if self.orders and self.orders.reset:
+            self.forget_episodes()
+        return actions
 
     def send(self, message: Delivery | Failure) -> None:
         with self._send_lock:

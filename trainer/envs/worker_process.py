@@ -15,7 +15,7 @@ from typing import Protocol
 from trainer.envs.arena import Arena
 from trainer.envs.host import Host, Launch
 from trainer.envs.spec import BehaviourSpec
-from trainer.envs.steps import Actions, Delivery, Failure, Steps
+from trainer.envs.steps import Actions, Delivery, Failure, Orders, Steps
 from xorg.tether import Tethered
 
 _SOCKET_TIMEOUT = struct.pack("ll", 2, 0)
@@ -94,12 +94,12 @@ class WorkerProcess:
         self._arena.rewind()
         allocate, worker = self._arena.allocate, self.launch.worker
         return [
-            Steps.lay_out(allocate, self._specs[group], worker, group, entries, ended)
-            for group, entries, ended in delivery.blocks
+            Steps.lay_out(allocate, self._specs[group], worker, group, entries, ended, in_squads)
+            for group, entries, ended, in_squads in delivery.blocks
         ]
 
-    def reply(self, actions: dict[str, Actions] | None) -> None:
-        self._send(actions)
+    def reply(self, actions: dict[str, Actions] | None, orders: Orders | None = None) -> None:
+        self._send((actions, orders))
         self.waiting_since = time.monotonic()
 
     def stop(self, grace_s: float = 0.0) -> None:

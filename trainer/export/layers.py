@@ -10,7 +10,7 @@ from torch import nn
 
 from trainer.export.graph import Graph
 from trainer.nets.inputs import CLAMP, Normaliser
-from trainer.nets.layers import FlattenPixels, Memory, Residual
+from trainer.nets.layers import NORM_EPSILON, FlattenPixels, Memory, PlainNorm, Residual
 
 
 @singledispatch
@@ -78,6 +78,13 @@ def _leaky_relu(layer: nn.LeakyReLU, graph: Graph, x: str) -> str:
 def _normaliser(layer: Normaliser, graph: Graph, x: str) -> str:
     scaled = graph.op("Mul", graph.op("Sub", x, layer.shift), layer.scale)
     return graph.op("Clip", scaled, min=-CLAMP, max=CLAMP)
+
+
+@emit.register
+def _plain_norm(_: PlainNorm, graph: Graph, x: str) -> str:
+    centred = graph.op("Sub", x, graph.op("ReduceMean", x, axes=[1], keepdims=1))
+    variance = graph.op("ReduceMean", graph.op("Mul", centred, centred), axes=[1], keepdims=1)
+    return graph.op("Div", centred, graph.op("Sqrt", graph.op("Add", variance, NORM_EPSILON)))
 
 
 def emit_memory(memory: Memory, graph: Graph, x: str, state: str) -> tuple[str, str]:

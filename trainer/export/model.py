@@ -7,6 +7,8 @@ from torch import nn
 
 from trainer.export.graph import BATCH, Graph
 from trainer.export.layers import emit, emit_memory
+from trainer.export.sets import emit_attention
+from trainer.nets.attention import EntityAttention
 from trainer.nets.heads import (
     ACTION_CLIP,
     FORBIDDEN_LOGIT,
@@ -53,16 +55,20 @@ def export_onnx(policy: Policy) -> bytes:
 
 
 def _encode_sensors(policy: Policy, graph: Graph) -> list[str]:
-    parts = []
+    parts, buffers = [], []
     for position, sensor in enumerate(policy.spec.stacked_sensors):
         shape = (sensor.shape[2], *sensor.shape[:2]) if sensor.is_image else sensor.shape
         x = graph.input(f"obs_{position}", shape)
-        if sensor.is_image:
+        if sensor.is_entities:
+            buffers.append((x, shape[0]))
+        elif sensor.is_image:
             parts.append(emit(policy.body.encoders[position], graph, x))
         elif str(position) in policy.inputs.normalisers:
             parts.append(emit(policy.inputs.normalisers[str(position)], graph, x))
         elif sensor.size:
             parts.append(x if len(shape) == 1 else graph.reshape(x, -1, sensor.size))
+    if isinstance(attention := policy.body.encoders[-1], EntityAttention):
+        parts.append(emit_attention(attention, graph, graph.join(parts) if parts else "", buffers))
     return parts
 
 

@@ -31,9 +31,15 @@ class Adam:
     network's whole backward pass, and importing it takes over a second.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], max_grad_norm: float = 0.0) -> None:
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        max_grad_norm: float = 0.0,
+        weights: Tensor | None = None,
+    ) -> None:
+        """`weights` is the vector that the parameters already lie in, if they do."""
         self._parameters = list(parameters)
-        self.weights = flatten(self._parameters)
+        self.weights = flatten(self._parameters) if weights is None else weights
         self.gradient = torch.zeros_like(self.weights)
         views = _views(self.gradient, self._parameters)
         self._gradients = dict(zip(map(id, self._parameters), views, strict=True))
@@ -43,6 +49,14 @@ class Adam:
             "square": torch.zeros_like(self.weights),
             "step": self.weights.new_zeros(()),
         }
+
+    def for_first(self, parameters: Iterable[nn.Parameter]) -> "Adam":
+        """Another optimiser, with moments of its own, for the first of our parameters."""
+        first = list(parameters)
+        return Adam(first, weights=self.weights[: sum(p.numel() for p in first)])
+
+    def steps_taken(self) -> int:
+        return int(self._state["step"])
 
     def gradient_for(self, parameter: Tensor) -> Tensor:
         """The part of `gradient` that is this parameter's."""

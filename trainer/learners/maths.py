@@ -33,10 +33,6 @@ def n_step_return(
     return total.astype(np.float32), weight.astype(np.float32)
 
 
-def standardise(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() + 1e-10)
-
-
 def clipped_objective(log_ratio: Tensor, advantage: Tensor, epsilon: float | Tensor) -> Tensor:
     """PPO's objective. As in ML-Agents, each column of `log_ratio` [N, D] is clipped by itself."""
     ratio, advantage = log_ratio.exp(), advantage[:, None]

@@ -36,7 +36,7 @@ class DenseGradient:
         dense, count, dims = self._dense, len(rows), len(self._dense.log_std)
         inputs, entries = dense.prepare(store.obs(rows)), np.arange(count)
         outputs = self._actor.forward(inputs)
-        error = (self._critic.forward(inputs) if self._critic else outputs)[-1][:, 0] - value_target
+        error = (self._critic.forward(inputs) if self._critic else outputs)[-1] - value_target
 
         log_prob = np.empty((dims + len(dense.branches), count), np.float32)
         entropy, slopes = 0.0, []
@@ -71,11 +71,11 @@ class DenseGradient:
                 logit_slopes[choices] = slope
             slopes.append(logit_slopes.T * allowed)
 
-        value_slope = [error[:, None] / count]  # of half the mean squared error
+        value_slope = [error / error.size]  # of half the mean squared error
         if self._critic:
             self._critic.backward(value_slope, self._optimiser.gradient_for)
         self._actor.backward(
             slopes + value_slope * (not self._critic), self._optimiser.gradient_for
         )
         policy_loss = -float(np.minimum(free, clipped).sum()) / ratio.size
-        return policy_loss, float(error @ error) / count, entropy
+        return policy_loss, float(np.vdot(error, error)) / error.size, entropy

@@ -20,15 +20,19 @@ class RewardScale:
         variance = squares / count - (total / count) ** 2 if count else 0.0
         return (rewards / (variance**0.5 if variance > 1e-12 else 1.0)).clip(-_CLIP, _CLIP)
 
-    def observe(self, steps: Steps) -> None:
+    def measure(self, steps: Steps) -> np.ndarray:
+        """What these steps add to the sums, once given to `add`."""
         if (needed := int(steps.agent.max()) + 1) > len(self._returns):
             self._returns = np.append(self._returns, np.zeros(needed))
         returns = self._returns[steps.agent] * self._gamma + steps.reward
-        self._sums["count"] += len(returns)
-        self._sums["total"] += float(returns.sum())
-        self._sums["squares"] += float(returns @ returns)
+        sums = np.array([len(returns), returns.sum(), returns @ returns])
         returns[: steps.ended] = 0.0
         self._returns[steps.agent] = returns
+        return sums
+
+    def add(self, sums: np.ndarray) -> None:
+        for name, value in zip(self._sums, sums.tolist(), strict=True):
+            self._sums[name] += value
 
     def state_dict(self) -> dict[str, float]:
         return dict(self._sums)

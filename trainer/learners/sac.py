@@ -8,19 +8,24 @@ import copy
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trainer.batches import obs_in, sequences_in
 from trainer.config.behaviour import BehaviourSettings
 from trainer.config.hyperparameters import SacSettings
 from trainer.learners.adam import Adam, flatten
-from trainer.learners.off_policy import OffPolicy
+from trainer.learners.off_policy import LATER, OffPolicy
 from trainer.nets.critics import TwinCritic
+from trainer.nets.graphs import Graphed, Tensors
 from trainer.nets.heads import SoftChoice, SoftHead, pick
 from trainer.policy import Policy, place
 from trainer.replay import UniformSampler
+from trainer.store import Windows
 
 _DISCRETE_ENTROPY_SHARE = 0.2
+_STATE = "critic_memory"
 
 
 class Sac(OffPolicy):
@@ -30,7 +35,9 @@ class Sac(OffPolicy):
         assert isinstance(policy.head, SoftHead)
         self._hyper, self._head, spec = settings.hyperparameters, policy.head, policy.spec
         self._sampler = UniformSampler(self.store, self.random)
-        self._critic = TwinCritic(spec, settings.network_settings)
+        self._critic = TwinCritic(spec, settings.network_settings, len(self.signal_names))
+        if policy.body.memory_size:
+            self.store.add_blank_state(_STATE, policy.body.memory_size)
         place(self._critic, policy.device)
         self._target = copy.deepcopy(self._critic).requires_grad_(False)
         self._target_weights = flatten(list(self._target.parameters()))
@@ -43,6 +50,17 @@ class Sac(OffPolicy):
         self._log_coefficients = nn.ParameterList([nn.Parameter(start)])
         self._critic_optimiser = Adam(self._critic.parameters())
         self._actor_optimiser = Adam([*policy.parameters(), *self._log_coefficients])
+        self._critic_gradient = Graphed(
+            "the critics",
+            self._fill_critic_gradient,
+            policy.device,
+            [self._critic_optimiser.gradient],
+        )
+        self._actor_gradient = Graphed(
+            "the actor", self._fill_actor_gradient, policy.device, [self._actor_optimiser.gradient]
+        )
+        self._signal_updates_owed = 0.0
+        self.start_cloning(self._actor_optimiser)
 
     def parts(self) -> dict[str, Any]:
         return super().parts() | {
@@ -54,50 +72,84 @@ class Sac(OffPolicy):
         }
 
     def gradient_step(self, progress: float, rate: float) -> dict[str, Tensor]:
-        store, policy, tensor = self.store, self.policy, self.policy.tensor
-        if not len(rows := self._sampler.sample(self._hyper.batch_size).rows):
+        if not len(first_rows := self._sampler.sample(self.windows_per_batch).rows):
             return {}
-        later = self.outcome(rows, 1)
-        log_coefficients = self._log_coefficients[0]
-        with torch.no_grad():
-            coefficients = log_coefficients.exp()
-            choice = self._head(policy.body(later.inputs), later.allowed)
-            q_later = self._target(self._target.encode(later.inputs), choice.continuous)
-            target = later.reward + later.discount * self._soft_value(q_later, choice, coefficients)
-
-        inputs = policy.prepare(store.obs(rows))
-        encoded = self._critic.encode(inputs)
-        q = self._critic(encoded, tensor(store["continuous"][rows]))
-        if self._head.branches is not None:
-            taken = tensor(store["discrete"][rows]).expand(2, -1, -1)
-            q = pick(self._head.branches.spread(q), taken).mean(-1, keepdim=True)
-        q_losses = 0.5 * (q[..., 0] - target).square().mean(1)
-        self._critic_optimiser.minimise(q_losses.sum(), rate)
-
-        choice = self._head(policy.body(inputs), tensor(store["allowed"][rows]))
-        q_now = self._critic(encoded.detach(), choice.continuous)
-        value = self._soft_value(q_now, choice, coefficients).mean()
-        entropy = choice.entropy.detach().mean(0)
-        tuning = (log_coefficients * (entropy - self._wanted_entropy)).sum()
-        self._actor_optimiser.minimise(tuning - value, rate)
+        windows, batch = self.replayed(first_rows, 1, "memory", _STATE)
+        figures = self._critic_gradient(batch)
+        self._critic_optimiser.step(rate)
+        if (state := figures.pop(_STATE, None)) is not None:
+            self._hand_on(state, windows)
+        wanted = {name: tensor for name, tensor in batch.items() if not name.startswith(LATER)}
+        figures |= self._actor_gradient(wanted | {"encoded": figures.pop("encoded")})
+        self._actor_optimiser.step(rate)
         self._target_weights.lerp_(self._critic_optimiser.weights, self._hyper.tau)
+        for name, rewards in zip(self.signal_names, batch["reward"], strict=True):
+            if name in self.signals:
+                figures[f"Policy/{name.title()} Reward"] = rewards
+        return figures | self._train_signals()
 
-        figures = {
-            "Losses/Policy Loss": -value,
-            "Losses/Q1 Loss": q_losses[0],
-            "Losses/Q2 Loss": q_losses[1],
-            "Policy/Extrinsic Value": value,
-            "Policy/Entropy": entropy.sum(),
-        }
+    def _fill_critic_gradient(self, batch: Tensors) -> Tensors:
+        policy = self.policy
+        with torch.no_grad():
+            inputs = policy.inputs(obs_in(batch, LATER))
+            features = policy.body.unroll(inputs, sequences_in(batch, prefix=LATER))
+            choice = self._head(features, batch[f"{LATER}allowed"])
+            encoded, _ = self._target.encode(inputs, sequences_in(batch, _STATE, LATER))
+            value = self._soft_value(self._target(encoded, choice.continuous), choice)
+            target = batch["reward"] + batch["discount"] * value
+
+        inputs = policy.inputs(obs_in(batch))
+        encoded, state = self._critic.encode(inputs, sequences_in(batch, _STATE))
+        q = self._critic(encoded, batch["continuous"])
+        if self._head.branches is not None:
+            taken = batch["discrete"].expand(*q.shape[:2], -1, -1)
+            q = pick(self._head.branches.spread(q), taken).mean(-1, keepdim=True)
+        losses = 0.5 * (q[..., 0] - target).square().mean((1, 2))
+        self._critic_optimiser.differentiate(losses.sum())
+        outputs = {"Losses/Q1 Loss": losses[0], "Losses/Q2 Loss": losses[1], "encoded": encoded}
+        outputs |= {} if state is None else {_STATE: state}
+        return {name: tensor.detach() for name, tensor in outputs.items()}
+
+    def _fill_actor_gradient(self, batch: Tensors) -> Tensors:
+        policy, log_coefficients = self.policy, self._log_coefficients[0]
+        features = policy.body.unroll(policy.inputs(obs_in(batch)), sequences_in(batch))
+        choice = self._head(features, batch["allowed"])
+        values = self._soft_value(self._critic(batch["encoded"], choice.continuous), choice).mean(1)
+        entropy, loss = choice.entropy.detach().mean(0), -values.mean()
+        tuning = (log_coefficients * (entropy - self._wanted_entropy)).sum()
+        self._actor_optimiser.differentiate(tuning + loss)
+
+        figures = {"Losses/Policy Loss": loss.detach(), "Policy/Entropy": entropy.sum()}
+        for name, value in zip(self.signal_names, values.detach(), strict=True):
+            figures[f"Policy/{name.title()} Value"] = value
+        coefficients = log_coefficients.detach().exp()
         if policy.spec.continuous:
             figures["Policy/Continuous Entropy Coeff"] = coefficients[0]
         if policy.spec.branches:
             figures["Policy/Discrete Entropy Coeff"] = coefficients[-len(policy.spec.branches) :]
         return figures
 
-    def _soft_value(self, q: Tensor, choice: SoftChoice, coefficients: Tensor) -> Tensor:
-        """The lesser critic's expectation under the policy, plus the entropy's worth."""
+    def _soft_value(self, q: Tensor, choice: SoftChoice) -> Tensor:
+        """[signals, N]: the lesser critic's expectation, plus the entropy's worth."""
         q = torch.minimum(*q)
         if self._head.branches is not None and choice.shares is not None:
             q = (choice.shares * self._head.branches.spread(q)).sum(-1)
-        return q.mean(1) + choice.entropy @ coefficients
+        return q.mean(-1) + choice.entropy @ self._log_coefficients[0].detach().exp()
+
+    def _hand_on(self, state: Tensor, windows: Windows) -> None:
+        """The critic does not run while agents act, so each window starts the next one's memory."""
+        if len(full := np.flatnonzero(windows.mask.sum(axis=1) == self.store.stride)):
+            following = self.store["next"][windows.rows[full, -1]]
+            self.store[_STATE][following] = state.cpu().numpy()[full]
+
+    def _train_signals(self) -> Tensors:
+        hyper, figures = self._hyper, Tensors()
+        period = hyper.reward_signal_steps_per_update or hyper.steps_per_update
+        self._signal_updates_owed += bool(self.signals) * hyper.steps_per_update / period
+        while self._signal_updates_owed >= 1:
+            self._signal_updates_owed -= 1
+            first_rows = self._sampler.sample(self.windows_per_batch).rows
+            rows, mask = self.store.follow(first_rows, self.store.stride, self.store.is_transition)
+            for signal in self.signals.values() if len(rows) else ():
+                figures |= signal.train_on(self.store, rows[mask])
+        return figures

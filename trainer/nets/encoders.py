@@ -1,7 +1,7 @@
 """The image encoders of ML-Agents."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from trainer.envs.spec import Sensor
 from trainer.nets.layers import RELU_GAIN, FlattenPixels, Residual, dense
@@ -25,7 +25,19 @@ SMALLEST_SIDE = {
 }
 
 
-def image_encoder(sensor: Sensor, kind: str, outputs: int) -> nn.Sequential:
+class ImageEncoder(nn.Sequential):
+    shape: tuple[int, ...]
+    in_bfloat16 = False
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.in_bfloat16:
+            return super().forward(images)
+        # A cache of converted weights would go stale inside a CUDA graph.
+        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+            return super().forward(images).float()
+
+
+def image_encoder(sensor: Sensor, kind: str, outputs: int) -> ImageEncoder:
     height, width, channels = sensor.shape
     if min(height, width) < SMALLEST_SIDE[kind]:
         fitting = [name for name, side in SMALLEST_SIDE.items() if side <= min(height, width)]
@@ -37,9 +49,11 @@ def image_encoder(sensor: Sensor, kind: str, outputs: int) -> nn.Sequential:
     with torch.no_grad():
         maps = nn.Sequential(*layers)(torch.zeros(1, channels, height, width))
     activation = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
-    return nn.Sequential(
+    encoder = ImageEncoder(
         *layers, FlattenPixels(maps.shape[1]), dense(maps.numel(), outputs, RELU_GAIN), activation
     )
+    encoder.shape = sensor.shape
+    return encoder
 
 
 def _plain(channels: int, kind: str) -> list[nn.Module]:

@@ -59,8 +59,21 @@ def sample_categorical(log_probs: Tensor, deterministic: bool) -> Tensor:
     return (log_probs - noise).argmax(-1)
 
 
+def flat_actions(sent: Tensor, discrete: Tensor, branches: Sequence[int]) -> Tensor:
+    """Continuous actions as the environment got them, and each branch's choice as one-hot."""
+    choices = [
+        discrete[:, at, None] == torch.arange(size, device=discrete.device)
+        for at, size in enumerate(branches)
+    ]
+    return torch.cat([sent, *choices], dim=1)
+
+
 def pick(per_choice: Tensor, chosen: Tensor) -> Tensor:
     return per_choice.gather(-1, chosen[..., None])[..., 0]
+
+
+def _cross_entropy(branches: Branches, features: Tensor, allowed: Tensor, chosen: Tensor) -> Tensor:
+    return -pick(branches(features, allowed).log_softmax(-1), chosen).mean()
 
 
 class PolicyHead(nn.Module):
@@ -103,6 +116,18 @@ class PolicyHead(nn.Module):
             log_probs.append(pick(per_choice, discrete))
             entropy = entropy - (per_choice.exp() * per_choice).sum() / len(features)
         return torch.cat(log_probs, dim=1), entropy
+
+    def cloning_loss(
+        self, features: Tensor, allowed: Tensor, sent: Tensor, discrete: Tensor
+    ) -> Tensor:
+        """Against a sample, not the mean, so that the spread shrinks too."""
+        loss = features.new_zeros(())
+        if self.mean is not None and self.log_std is not None:
+            sample = self.mean(features) + torch.randn_like(sent) * self.log_std.exp()
+            loss = loss + nn.functional.mse_loss(sample, sent * ACTION_CLIP)
+        if self.branches is not None:
+            loss = loss + _cross_entropy(self.branches, features, allowed, discrete)
+        return loss
 
     @staticmethod
     def for_environment(continuous: Tensor) -> Tensor:
@@ -156,6 +181,17 @@ class SoftHead(nn.Module):
             discrete = sample_categorical(self.branches(features, allowed), deterministic)
         return _unscored(continuous, discrete)
 
+    def cloning_loss(
+        self, features: Tensor, allowed: Tensor, sent: Tensor, discrete: Tensor
+    ) -> Tensor:
+        loss = features.new_zeros(())
+        if self.gaussian is not None:
+            sample = self._sample(self.gaussian(features), spread=1.0)[0].tanh()
+            loss = loss + nn.functional.mse_loss(sample, sent)
+        if self.branches is not None:
+            loss = loss + _cross_entropy(self.branches, features, allowed, discrete)
+        return loss
+
     @staticmethod
     def for_environment(continuous: Tensor) -> Tensor:
         return continuous
@@ -171,10 +207,11 @@ class QHead(nn.Module):
     """DQN's: a value for each choice, acted on greedily except with the chance `epsilon`."""
 
     centring: Tensor
+    epsilon: Tensor
 
     def __init__(self, inputs: int, branches: Sequence[int], duelling: bool) -> None:
         super().__init__()
-        self.epsilon = 0.0
+        self.register_buffer("epsilon", torch.zeros(()), persistent=False)  # graphs read tensors
         self.branches = Branches(inputs, branches)
         self.value = value_layer(inputs, 1) if duelling else None
         blocks = [torch.eye(size) - 1 / size for size in branches] if duelling else []
@@ -189,7 +226,7 @@ class QHead(nn.Module):
     def choose(self, features: Tensor, allowed: Tensor, deterministic: bool) -> Choice:
         # A state's value and the centring shift all of a branch alike.
         scores = self.branches(features, allowed)
-        if self.epsilon and not deterministic:
+        if not deterministic:
             explores = torch.rand_like(scores[:, :1, :1]) < self.epsilon
             is_open = scores > FORBIDDEN_LOGIT
             scores = torch.where(explores & is_open, torch.rand_like(scores), scores)

@@ -1,15 +1,28 @@
 """Turns stored observations into network inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from trainer.envs.spec import Sensor
+from trainer.nets.transfer import upload
 
 CLAMP = 5.0
 _ROWS_PER_UPDATE = 256
+
+
+class Moments(NamedTuple):
+    rows: int
+    mean: np.ndarray
+    squares: np.ndarray  # the summed squared deviation
+
+    @classmethod
+    def of(cls, batch: np.ndarray) -> "Moments":
+        mean = batch.mean(axis=0, dtype=np.float64)
+        return cls(len(batch), mean, np.square(batch - mean).sum(axis=0))
 
 
 class Normaliser(nn.Module):
@@ -31,12 +44,12 @@ class Normaliser(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.shift) * self.scale).clamp_(-CLAMP, CLAMP)
 
-    def update(self, batch: Tensor) -> None:
-        batch = batch.to(self.mean)
-        before = batch - self.mean
-        self.count += len(batch)
-        self.mean += before.sum(0) / self.count
-        self.squares += (before * (batch - self.mean)).sum(0)
+    def update(self, moments: Moments) -> None:
+        shift, before = upload(moments.mean, self.mean.device) - self.mean, self.count.clone()
+        self.count += moments.rows
+        self.mean += shift * (moments.rows / self.count)
+        self.squares += upload(moments.squares, self.mean.device)
+        self.squares += shift.square() * (before * moments.rows / self.count)
         self.shift.copy_(self.mean)
         self.scale.copy_((self.count / self.squares).sqrt())
 
@@ -48,6 +61,7 @@ class Inputs(nn.Module):
         super().__init__()
         self._unseen: list[dict[str, np.ndarray]] = []
         self._unseen_rows = 0
+        self.updates_itself = True  # unless the moments are pooled with other ranks' first
         self.normalisers = nn.ModuleDict(
             {
                 str(position): Normaliser(sensor.size)
@@ -68,12 +82,22 @@ class Inputs(nn.Module):
             return
         self._unseen.append({position: obs[int(position)] for position in self.normalisers})
         self._unseen_rows += len(obs[0])
-        if self._unseen_rows >= _ROWS_PER_UPDATE:
-            for position, normaliser in self.normalisers.items():
-                assert isinstance(normaliser, Normaliser)
-                batch = np.concatenate([seen[position] for seen in self._unseen])
-                normaliser.update(torch.from_numpy(batch))
-            self._unseen, self._unseen_rows = [], 0
+        if self._unseen_rows >= _ROWS_PER_UPDATE and self.updates_itself:
+            self.update(self.take_moments())
+
+    def take_moments(self) -> dict[str, Moments]:
+        """Of what was observed since the last call."""
+        unseen, self._unseen, self._unseen_rows = self._unseen, [], 0
+        return {
+            position: Moments.of(np.concatenate([seen[position] for seen in unseen]))
+            for position in (self.normalisers if unseen else ())
+        }
+
+    def update(self, moments: Mapping[str, Moments]) -> None:
+        for position, each in moments.items():
+            normaliser = self.normalisers[position]
+            assert isinstance(normaliser, Normaliser)
+            normaliser.update(each)
 
 
 def _image(frames: Tensor) -> Tensor:

@@ -1,9 +1,15 @@
 """Small layers, initialised as in ML-Agents so that its learning rates carry over."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 
+# The weights lie in the optimiser's one vector, and cuDNN's small copy of them is the price.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+
 RELU_GAIN = 1.41
+NORM_EPSILON = 1e-5
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
@@ -29,6 +35,13 @@ def mlp(inputs: int, width: int, layers: int, gain: float = 1.0) -> nn.Sequentia
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
+
+
+class PlainNorm(nn.Module):
+    """Layer normalisation with nothing to learn."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.layer_norm(x, x.shape[-1:], eps=NORM_EPSILON)
 
 
 class FlattenPixels(nn.Module):
@@ -62,3 +75,7 @@ class Memory(nn.Module):
         h, c = (half.contiguous()[None] for half in state.chunk(2, dim=1))
         outputs, (h, c) = self.lstm(sequences, (h, c))
         return outputs, torch.cat([h[0], c[0]], dim=1)
+
+    def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, state = self(inputs[:, None], state)
+        return outputs[:, 0], state

@@ -22,9 +22,17 @@ _NAMES_CHECKED_AFTER_S = 20.0
 
 class Reporter:
     def __init__(
-        self, config: RunConfig, folder: RunFolder, cast: Cast, stage: Stage, console: Console
+        self,
+        config: RunConfig,
+        folder: RunFolder,
+        cast: Cast,
+        stage: Stage,
+        console: Console,
+        *,
+        writes: bool = True,
     ) -> None:
         self.timers = Timers()
+        self._writes = writes
         self._config = config
         self._folder = folder
         self._cast = cast
@@ -35,6 +43,10 @@ class Reporter:
         self._names_checked = False
 
     def write_what_is_due(self) -> None:
+        if not self._writes:
+            for behaviour in self._cast:
+                behaviour.summary.discard_period()
+            return
         if not self._cast.records:
             return
         if self._begun_at is None:
@@ -117,6 +129,10 @@ class Reporter:
         if self._config.checkpoint_settings.inference:
             return
         status: dict[str, Any] = {name: r.status() for name, r in self._cast.records.items()}
+        for name, sparring in self._cast.sparring.items():
+            status[name]["elo"] = sparring.elo
+        for name, number in self._cast.lessons.numbers.items():
+            status.setdefault(name, {})["lesson_num"] = number
         status["metadata"] = {
             "stats_format_version": "0.3.0",
             "mlagents_version": f"headlight {version('headlight-rl')}",

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from trainer.envs.steps import Aggregation, Stat, Steps
+from trainer.envs.steps import Aggregation, Stat
+from trainer.tally import Tally
 
 RETURN = "Environment/Cumulative Reward"
+SQUAD_RETURN = "Environment/Group Cumulative Reward"
 LENGTH = "Environment/Episode Length"
+_TOTAL = "own and squad's return"
+# Learners give these per step, and ML-Agents shows them per episode.
+_LEARNED_REWARDS = ("Policy/Curiosity Reward", "Policy/Rnd Reward", "Policy/Gail Reward")
 _RECENT_EPISODES = 100
 _MOST_CURVE_POINTS = 2000
 _COMBINE = {
@@ -27,25 +30,30 @@ class Period(NamedTuple):
 
 
 class Summary:
-    def __init__(self, reward_strength: float = 1.0) -> None:
+    def __init__(self, reward_strength: float | None = 1.0) -> None:
+        """`reward_strength` is the extrinsic signal's, if there is one."""
+        self.lesson_numbers: Mapping[str, int] = {}
         self.recent_returns: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self.curve: list[tuple[int, float]] = []  # step, mean return
         self.checkpoint_returns: dict[int, float] = {}
         self._reward_strength = reward_strength
         self._values: dict[str, list[float]] = defaultdict(list)
-        self._aggregations = {RETURN: Aggregation.HISTOGRAM}
+        self._aggregations = dict.fromkeys((RETURN, SQUAD_RETURN), Aggregation.HISTOGRAM)
 
     @property
     def recent_return(self) -> float | None:
         return fmean(self.recent_returns) if self.recent_returns else None
 
-    def add_episodes(self, steps: Steps) -> None:
-        whole = np.isfinite(steps.episode_return)
-        returns = steps.episode_return[whole].tolist()
-        self.recent_returns += returns
-        self._values[RETURN] += returns
-        # ML-Agents counts one step fewer, and the curves should overlay.
-        self._values[LENGTH] += (steps.episode_length[whole] - 1).tolist()
+    def add_tally(self, tally: Tally) -> None:
+        if tally.totals:
+            self.recent_returns += tally.totals
+            self._values[_TOTAL] += tally.totals
+            self._values[RETURN] += tally.returns
+            self._values[SQUAD_RETURN] += tally.squad_returns
+            # ML-Agents counts one step fewer, and the curves should overlay.
+            self._values[LENGTH] += [length - 1 for length in tally.lengths]
+        if tally.stats:
+            self.add_stats(tally.stats)
 
     def add_stats(self, stats: Iterable[Stat]) -> None:
         for stat in filter(Stat.is_finite, stats):
@@ -64,13 +72,23 @@ class Summary:
                 period.scalars[tag] = _COMBINE[aggregation](values)  # type: ignore[operator]
                 if aggregation == Aggregation.HISTOGRAM:
                     period.histograms[f"{tag}_hist"] = values
-        self._values = defaultdict(list)
-        if (mean := period.scalars.get(RETURN)) is not None:
-            period.scalars["Policy/Extrinsic Reward"] = mean * self._reward_strength
+        self.discard_period()
+        scalars = period.scalars
+        for name, number in self.lesson_numbers.items():
+            scalars[f"Environment/Lesson Number/{name}"] = number
+        for tag in _LEARNED_REWARDS:
+            if (per_step := scalars.pop(tag, None)) is not None and LENGTH in scalars:
+                scalars[tag] = per_step * (scalars[LENGTH] + 1)
+        if (mean := scalars.pop(_TOTAL, None)) is not None:
+            if self._reward_strength is not None:
+                scalars["Policy/Extrinsic Reward"] = mean * self._reward_strength
             if len(self.curve) >= _MOST_CURVE_POINTS:
                 del self.curve[1::2]
             self.curve.append((step, mean))
         return period
+
+    def discard_period(self) -> None:
+        self._values = defaultdict(list)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -80,6 +98,6 @@ class Summary:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.recent_returns += state["recent_returns"]
+        self.recent_returns = deque(state["recent_returns"], _RECENT_EPISODES)
         self.curve = list(state["curve"])
         self.checkpoint_returns = dict(state["checkpoint_returns"])

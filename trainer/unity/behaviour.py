@@ -15,7 +15,7 @@ from xorg.errors import HeadlightError
 _SPACE_CONTINUOUS = 1
 
 
-def _action_sizes(brain: Proto) -> tuple[int, tuple[int, ...]]:
+def action_sizes(brain: Proto) -> tuple[int, tuple[int, ...]]:
     spec = brain.action_spec
     if spec.num_continuous_actions or spec.discrete_branch_sizes:
         return spec.num_continuous_actions, tuple(spec.discrete_branch_sizes)
@@ -28,12 +28,13 @@ def _action_sizes(brain: Proto) -> tuple[int, tuple[int, ...]]:
 class BehaviourCodec:
     def __init__(self, brain: Proto, first_agent: Proto, layout: Layout) -> None:
         self._group = brain.brain_name
+        self._in_squads = False
         self._readers = []
         for position, observation in enumerate(first_agent.observations):
             with self._blaming(observation.name or f"obs_{position}"):
                 self._readers.append(SensorReader(observation, position, layout))
         sensors = tuple(reader.sensor for reader in self._readers)
-        self.spec = BehaviourSpec(self._group.partition("?")[0], sensors, *_action_sizes(brain))
+        self.spec = BehaviourSpec(self._group.partition("?")[0], sensors, *action_sizes(brain))
 
     def read(self, infos: Sequence[Proto], outbox: Outbox) -> None:
         ending: dict[int, Proto] = {}
@@ -50,14 +51,18 @@ class BehaviourCodec:
         if len(set(ids[len(ending) :])) != len(deciding):
             raise HeadlightError(f"Two agents of behaviour '{self.spec.name}' share one id.")
 
-        steps = outbox.reserve(self.spec, self._group, ids, len(ending))
+        self._in_squads = self._in_squads or any(info.group_id for info in entries)
+        steps = outbox.reserve(self.spec, self._group, ids, len(ending), self._in_squads)
+        if steps.squads:
+            steps.squads.id[:] = [info.group_id for info in entries]
+            steps.squads.reward[:] = [info.group_reward for info in entries]
         steps.reward[:] = [info.reward + info.group_reward for info in entries]
         steps.terminated[: len(ending)] = [not info.max_step_reached for info in ending.values()]
         if choices := sum(self.spec.branches):
             for entry, info in enumerate(deciding, start=len(ending)):
                 if len(forbidden := info.action_mask) == choices:
                     np.logical_not(forbidden[:], out=steps.allowed[entry])
-        self._read_observations([info.observations for info in entries], steps.obs)
+        self.read_observations([info.observations for info in entries], steps.obs)
 
     @staticmethod
     def write(actions: Actions, out: Proto, *, hybrid: bool) -> None:
@@ -69,7 +74,7 @@ class BehaviourCodec:
             else:
                 out.add(vector_actions_deprecated=continuous + discrete)
 
-    def _read_observations(self, per_agent: Sequence[Proto], out: Sequence[np.ndarray]) -> None:
+    def read_observations(self, per_agent: Sequence[Proto], out: Sequence[np.ndarray]) -> None:
         if set(map(len, per_agent)) != {len(self._readers)}:
             raise HeadlightError(
                 f"The agents of behaviour '{self.spec.name}' do not all have the same sensors. "

@@ -1,10 +1,12 @@
 """The trainer's half of the dialogue with one player."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
-from trainer.envs.steps import Aggregation, EnvironmentLost
+from trainer.envs.host import Launch
+from trainer.envs.steps import Aggregation, EnvironmentLost, Orders
 from trainer.envs.uplink import Uplink
 from trainer.unity import messages, side_channels
 from trainer.unity.behaviour import BehaviourCodec
@@ -23,12 +25,11 @@ class Terms:
 
 
 class Conversation:
-    def __init__(self, uplink: Uplink, terms: Terms, seed: int, worker: int) -> None:
+    def __init__(self, uplink: Uplink, terms: Terms, launch: Launch) -> None:
         self.has_begun = False
         self._uplink = uplink
         self._terms = terms
-        self._seed = seed
-        self._worker = worker
+        self._launch = launch
         self._has_reset = False
         self._hybrid = True
         self._layout = Layout.of_package("")
@@ -48,6 +49,7 @@ class Conversation:
             self._has_reset = True
             answer.rl_input.command = messages.COMMAND_RESET
             answer.rl_input.side_channel = side_channels.engine_message(self._terms.engine)
+            self._pass_on(self._launch.orders, answer.rl_input)
         elif not self._step(output, answer.rl_input):
             return None
         return reply
@@ -62,7 +64,7 @@ class Conversation:
         self.has_begun = True
         self._hybrid = hello.capabilities.hybridActions
         self._layout = Layout.of_package(hello.package_version, self._terms.float_image_order)
-        answer.seed = self._seed
+        answer.seed = self._launch.seed
         answer.num_areas = self._terms.num_areas
         answer.communication_version = messages.API_VERSION
         answer.package_version = version("mlagents-envs")
@@ -70,25 +72,35 @@ class Conversation:
             setattr(answer.capabilities, capability, True)
 
     def _step(self, output: Proto, answer: Proto) -> bool:
+        began = time.perf_counter()
         for brain in output.rl_initialization_output.brain_parameters:
             self._brains[brain.brain_name] = brain
-        for group, agents in output.rl_output.agentInfos.items():
-            if infos := agents.value:
+        # Sorted, since a map's order changes from process to process and a run should repeat.
+        for group in sorted(by_group := output.rl_output.agentInfos):
+            if infos := by_group[group].value:
                 self._codec(group, infos[0]).read(infos, self._uplink)
         data = output.rl_output.side_channel
         stats = [
             stat
             for stat in (side_channels.read_stats(data) if data else ())
             # "Most recent" has no meaning across players, so the first one speaks for all.
-            if stat.aggregation != Aggregation.MOST_RECENT or self._worker == 0
+            if stat.aggregation != Aggregation.MOST_RECENT or self._launch.worker == 0
         ]
-        if (actions := self._uplink.exchange(stats)) is None:
+        if (actions := self._uplink.exchange(stats, time.perf_counter() - began)) is None:
             return False
         # Even an empty rl_input must be there, or the player mixes up its waiting agents.
         answer.SetInParent()
-        for group, chosen in actions.items():
+        self._pass_on(self._uplink.orders, answer)
+        for group, chosen in actions.items() if answer.command == messages.COMMAND_STEP else ():
             BehaviourCodec.write(chosen, answer.agent_actions[group].value, hybrid=self._hybrid)
         return True
+
+    def _pass_on(self, orders: Orders | None, answer: Proto) -> None:
+        if orders:
+            seed = self._launch.seed
+            answer.side_channel += side_channels.parameters_message(orders.parameters, seed)
+            if orders.reset:
+                answer.command = messages.COMMAND_RESET
 
     def _codec(self, group: str, first_agent: Proto) -> BehaviourCodec:
         if group not in self._codecs:

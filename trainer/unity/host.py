@@ -41,7 +41,7 @@ class UnityHost:
         # Imported here, so that the trainer's process does not pay for gRPC.
         from trainer.unity.server import Server
 
-        conversation = Conversation(uplink, self.terms, launch.seed, launch.worker)
+        conversation = Conversation(uplink, self.terms, launch)
         server = Server(conversation)
         if self.command:
             port = server.listen(self.address, self.base_port + launch.worker, or_any_port=True)

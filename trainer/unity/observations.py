@@ -59,7 +59,8 @@ class SensorReader:
             shape,
             "uint8" if is_png else "float32",
             is_goal=first.observation_type == messages.OBSERVATION_GOAL,
-            is_entities=messages.DIMENSION_VARIABLE in first.dimension_properties,
+            is_entities=len(shape) == 2
+            and messages.DIMENSION_VARIABLE in first.dimension_properties,
         )
         self._png = PngDecoder(shape, list(first.compressed_channel_mapping)) if is_png else None
         self._floats_are_chw = self.sensor.is_image and layout.floats_are_chw

@@ -1,7 +1,9 @@
-"""Engine settings to the player, and statistics from it."""
+"""Engine settings and environment parameters to the player, and statistics from it."""
 
 import struct
+import zlib
 from collections.abc import Mapping
+from typing import Any
 
 from trainer.envs.steps import Aggregation, Stat
 from trainer.unity import compat
@@ -11,6 +13,7 @@ compat.install()
 
 from mlagents_envs.exception import UnityException  # noqa: E402
 from mlagents_envs.side_channel import engine_configuration_channel as engine  # noqa: E402
+from mlagents_envs.side_channel import environment_parameters_channel as environment  # noqa: E402
 from mlagents_envs.side_channel.side_channel_manager import SideChannelManager  # noqa: E402
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel  # noqa: E402
 
@@ -18,6 +21,19 @@ from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel  # no
 def engine_message(settings: Mapping[str, float]) -> bytes:
     channel = engine.EngineConfigurationChannel()
     channel.set_configuration_parameters(**settings)
+    return bytes(SideChannelManager([channel]).generate_side_channel_messages())
+
+
+def parameters_message(samplers: Mapping[str, Mapping[str, Any]], player_seed: int) -> bytes:
+    channel = environment.EnvironmentParametersChannel()
+    for name, sampler in samplers.items():
+        kind, settings = sampler["sampler_type"], dict(sampler["sampler_parameters"])
+        if settings["seed"] == -1:
+            settings["seed"] = (player_seed + zlib.crc32(name.encode())) % 2**31
+        if kind == "constant":
+            channel.set_float_parameter(name, settings["value"])
+        else:
+            getattr(channel, f"set_{kind}_sampler_parameters")(name, **settings)
     return bytes(SideChannelManager([channel]).generate_side_channel_messages())
 
 

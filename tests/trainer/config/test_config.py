@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support import ROOT, UNITY_DATA, needs_unity_data
 from trainer.config.document import parse_document
+from trainer.config.reference import reference
 from trainer.config.resolve import Request, to_yaml
 from xorg.errors import HeadlightError
 
@@ -74,11 +75,26 @@ def test_configs_as_people_type_them_give_the_clean_result(load, typed):
         ("normalize: true", "memory: {sequence_length: 64}", [":2:", "above its batch_size"]),
         ("normalize: true", "normalize:true", [":7:", "must hold keys"]),
         ("behaviors:", "default:", [":1:", "0.16 or earlier"]),
-        ("ppo", "poca", [":3:", "'trainer_type: poca' is not built yet"]),
-        ("max_steps: 500000", "self_play: {window: 3}", [":9:", "'self_play' is not built yet"]),
-        ("max_steps: 500000", "self_play: {}", [":9:", "'self_play' is not built yet"]),
-        ("max_steps: 500000", "reward_signals: {rnd: }", [":9:", "'rnd' is not built yet"]),
-        ("max_steps: 500000", "threaded: y", [":9:", "'threaded: y' is not built yet"]),
+        ("max_steps: 500000", "self_play: {windw: 3}", [":9:", "Did you mean 'window'"]),
+        ("max_steps: 500000", "reward_signals: {rdn: }", [":9:", "Did you mean 'rnd'"]),
+        ("max_steps: 500000", "reward_signals: {gail: }", [":9:", "'demo_path' is missing"]),
+        ("ppo", "dqn\n    reward_signals: {rnd: }", [":2:", "rnd, which needs ppo"]),
+        *(
+            ("behaviors:", f"environment_parameters:\n  {text}\nbehaviors:", [":2:", cause])
+            for text, cause in [
+                ("mass: heavy", "must be a number"),
+                ("größe: 1", "ASCII"),
+                ("mass: {sampler_type: unifrom}", "Did you mean 'uniform'"),
+                ("mass: {sampler_type: uniform, sampler_parameters: {mean: 1}}", "min_value"),
+                ("mass: {sampler_type: uniform, sampler_parameters: {min_value: 2}}", "above its"),
+                ("mass: {curiculum: [{value: 1}]}", "Did you mean 'curriculum'"),
+                ("mass: {curriculum: [{value: 1}, {value: 2}]}", "needs completion_criteria"),
+                (
+                    "m: {curriculum: [{value: 1, completion_criteria: {behavior: B}}, {value: 2}]}",
+                    "the config has only 'Ball'",
+                ),
+            ]
+        ),
     ],
 )
 def test_mistakes_name_file_line_and_cause(load, old, new, expected):
@@ -129,20 +145,36 @@ def test_our_configs_resolve_to_something_that_resolves_to_itself(load, path):
     assert load(to_yaml(config)) == config
 
 
-@needs_unity_data
-def test_unitys_configs_keep_every_value_or_are_refused_by_name():
-    def assert_kept(written, resolved):
-        for key, value in written.items():
-            if isinstance(value, dict):
-                assert_kept(value, resolved[key])
-            else:
-                assert resolved[key] == (float(value) if key == "max_steps" else value)
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("behaviors: {A: {reward_signals: }}", ["extrinsic"]),
+        ("behaviors: {A: {reward_signals: {rnd: }}}", ["rnd"]),
+        ("default_settings: {}\nbehaviors: {A: {reward_signals: {rnd: }}}", ["extrinsic", "rnd"]),
+    ],
+)
+def test_naming_a_signal_replaces_the_default_one(load, text, expected):
+    config = load(text)
+    assert list(config.settings_of("A").reward_signals.named) == expected
+    assert load(to_yaml(config)) == config
 
-    taken = 0
+
+def test_the_reference_page_is_made_from_todays_types():
+    assert (ROOT / "docs" / "config.md").read_text() == reference()
+
+
+@needs_unity_data
+def test_unitys_configs_keep_every_value_and_survive_saving(load):
+    def assert_kept(written, resolved):
+        if isinstance(written, dict | list):
+            for key in written if isinstance(written, dict) else range(len(written)):
+                assert_kept(written[key], resolved[key])
+        elif isinstance(resolved, dict):
+            assert resolved["sampler_parameters"]["value"] == written
+        else:
+            assert resolved == (float(written) if written == "1.0e7" else written)
+
     for path in UNITY_DATA.glob("configs/*/*.yaml"):
-        try:
-            assert_kept(yaml.safe_load(path.read_text()), Request(path).resolve().model_dump())
-            taken += 1
-        except HeadlightError as error:
-            assert "is not built yet" in str(error)
-    assert taken >= 24
+        config = Request(path).resolve()
+        assert_kept(yaml.safe_load(path.read_text()), config.model_dump())
+        assert load(to_yaml(config)) == config

@@ -23,6 +23,11 @@ SENSORS = (
     Sensor("empty", (0,)),
     Sensor("table", (2, 3)),
 )
+SETS = (
+    Sensor("tiles", (5, 3), is_entities=True),
+    Sensor("goal", (2,), is_goal=True),
+    Sensor("mates", (3, 4), is_entities=True),
+)
 ENCODERS = ("simple", "nature_cnn", "resnet", "match3", "fully_connected", "small")
 
 
@@ -48,21 +53,30 @@ def run(policy, obs, allowed, memory):
 
 
 @pytest.mark.parametrize(
-    ("trainer", "network"),
+    ("trainer", "network", "sensors"),
     [
-        *(("ppo", {"vis_encode_type": kind}) for kind in ENCODERS),
-        ("ppo", {"memory": {"memory_size": 12}, "num_layers": 3}),
-        ("sac", {}),
-        ("dqn", {}),
+        *(("ppo", {"vis_encode_type": kind}, SENSORS) for kind in ENCODERS),
+        *((trainer, {}, SENSORS) for trainer in ("sac", "dqn")),
+        *(
+            (trainer, {"memory": {"memory_size": 12}, "num_layers": 3}, SENSORS + SETS)
+            for trainer in ("ppo", "poca", "sac", "dqn")
+        ),
+        ("ppo", {}, SETS[:1]),
+        ("ppo", {"num_layers": 1}, SETS),
+        ("ppo", {}, (Sensor("target", (20, 20, 3), "uint8", is_goal=True), *SETS)),
     ],
-    ids=str,
 )
-def test_onnxruntime_acts_as_the_torch_policy_does(trainer, network):
-    spec = BehaviourSpec("Agent", SENSORS, 2 * (trainer != "dqn"), (3, 2))
+def test_onnxruntime_acts_as_the_torch_policy_does(trainer, network, sensors):
+    spec = BehaviourSpec("Agent", sensors, 2 * (trainer != "dqn"), (3, 2))
     policy = policy_of(spec, trainer, normalize=True, **network)
     random = np.random.default_rng(0)
-    policy.inputs.observe(random_obs(SENSORS, 300, random))
-    obs, allowed = random_obs(SENSORS, 32, random), random.random((32, 5)) < 0.6
+    policy.inputs.observe(random_obs(sensors, 300, random))
+    obs, allowed = random_obs(sensors, 32, random), random.random((32, 5)) < 0.6
+    for values, sensor in zip(obs, sensors, strict=True):
+        if sensor.is_entities:
+            values[random.random(values.shape[:2]) < 0.6] = 0  # some agents then see none
+        elif sensor.is_goal and network:
+            values[:] = values[random.integers(3, size=32)]  # few goals take a quicker path
     allowed[:, [1, 4]] = True
     memory = random.normal(size=(32, policy.body.memory_size)).astype(np.float32)
 
@@ -124,11 +138,17 @@ def signature(model):
         ("Visual3DBall", [(84, 84, 12)], 2, (), 0),
         ("GridWorldColab", [(64, 84, 3)], 0, (5,), 0),
         ("PushBlockCollab", [(20, 20, 6), (10,)], 0, (7,), 0),
+        ("Sorter", [(20, 23), (10,), (8,)], 0, (3, 3, 3), 0),
         ("hybrid0vis8vec_2c_2_3d_v2_0", [(8,)], 2, (2, 3), 128),
     ],
 )
 def test_signatures_match_unitys_own_models(name, shapes, continuous, branches, memory):
-    spec = BehaviourSpec(name, tuple(Sensor("s", shape) for shape in shapes), continuous, branches)
+    spec = BehaviourSpec(
+        name,
+        tuple(Sensor("s", shape, is_entities=len(shape) == 2) for shape in shapes),
+        continuous,
+        branches,
+    )
     ours = signature(
         export_onnx(policy_of(spec, memory={"memory_size": memory} if memory else None))
     )

@@ -3,9 +3,12 @@ import pytest
 import torch
 
 from tests.support import VECTOR_SPEC, make_steps, random_obs
+from trainer.batches import in_sequence, on_device, sequences_in
 from trainer.behaviour import Behaviour
 from trainer.config.behaviour import BehaviourSettings
 from trainer.envs.spec import BehaviourSpec, Sensor
+from trainer.envs.steps import Squads
+from trainer.learners.on_policy import Targets
 
 VECTORS = (Sensor("a", (3,)), Sensor("b", (2,)))
 CAMERA = Sensor("camera", (20, 24, 3), "uint8")
@@ -34,14 +37,25 @@ def collect(behaviour, messages=30):
             ended=int(random.random() < 0.5),
             allowed=random.random((5, sum(spec.branches))) < 0.8,
         )
+        steps.squads = Squads(1 + agents % 2, np.zeros(5, "f4"), np.zeros(steps.ended))
         steps.terminated[: steps.ended] = random.random() < 0.5
         behaviour.decide([steps])
 
 
+def result_of(generator):
+    try:
+        while True:
+            next(generator)
+    except StopIteration as end:
+        return end.value
+
+
 def targets_of(learner):
-    values = np.empty(learner.store.size, np.float32)
-    list(learner._estimate_values(values))
-    return values, learner._targets(values)
+    return result_of(learner._prepare(learner.store, {}))
+
+
+def first_batch(learner):
+    return learner._minibatches(learner.store)[0][0]
 
 
 @pytest.mark.parametrize("sensors", [VECTORS, (CAMERA, *VECTORS)], ids=["dense", "camera"])
@@ -54,15 +68,13 @@ def test_unchanged_weights_give_the_acting_probabilities_even_after_a_clear(sens
     collect(behaviour, 7)
     store.clear()
     collect(behaviour)
-    rows, mask = store.windows(4)
-    inputs, state = (
-        policy.prepare(store.obs(rows[mask])),
-        policy.tensor(store["memory"][rows[:, 0]]),
-    )
+    rows, mask = windows = store.windows(4)
+    inputs = policy.prepare(store.obs(rows[mask]))
+    sequences = sequences_in(on_device(in_sequence(store, windows, "memory"), policy.device))
     taken = [
         policy.tensor(store[name][rows[mask]]) for name in ("allowed", "continuous", "discrete")
     ]
-    log_prob, _ = policy.head.score(policy.body.unroll(inputs, state, policy.tensor(mask)), *taken)
+    log_prob, _ = policy.head.score(policy.body.unroll(inputs, sequences), *taken)
     assert np.abs(store["continuous"]).max() > 3
     assert log_prob.detach().numpy() == pytest.approx(store["log_prob"][rows[mask]], abs=1e-5)
 
@@ -71,43 +83,66 @@ def test_unchanged_weights_give_the_acting_probabilities_even_after_a_clear(sens
 @pytest.mark.parametrize(("continuous", "branches"), [(2, ()), (0, (3,)), (2, (2, 4, 3))])
 def test_the_hand_derived_gradient_is_autograds(continuous, branches, shared_critic):
     spec = BehaviourSpec("Agent", VECTORS, continuous, branches)
-    behaviour = behaviour_of(spec, {"normalize": True}, {"shared_critic": shared_critic})
-    learner, optimiser = behaviour.learner, behaviour.learner._optimiser
+    signals = {"extrinsic": {}, "rnd": {}} if continuous and branches else {}
+    hyper = {"shared_critic": shared_critic}
+    behaviour = behaviour_of(spec, {"normalize": True}, hyper, reward_signals=signals)
+    learner, optimiser = behaviour.learner, behaviour.learner.optimiser
     collect(behaviour, 80)
     optimiser.weights += 0.1 * torch.randn_like(optimiser.weights)  # so that some ratios clip
-    batch, (_, targets) = next(learner._minibatches()), targets_of(learner)
+    given = learner.store, first_batch(learner), targets_of(learner), 0.2, 0.3
     assert learner._dense_gradient
-    losses, gradient = learner._differentiate(batch, targets, 0.2, 0.3), optimiser.gradient.clone()
+    losses, gradient = learner.differentiate(*given), optimiser.gradient.clone()
     learner._dense_gradient = None
-    reference = learner._differentiate(batch, targets, 0.2, 0.3)
-    assert losses == pytest.approx([float(loss) for loss in reference], rel=1e-4)
+    reference = {tag: float(loss) for tag, loss in learner.differentiate(*given).items()}
+    assert losses == pytest.approx(reference, rel=1e-4)
     torch.testing.assert_close(gradient, optimiser.gradient, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("shared_critic", [False, True])
-def test_the_critics_memory_gives_the_same_values_in_bulk_and_in_windows(shared_critic):
-    spec = BehaviourSpec("Agent", VECTORS, 1)
-    behaviour = behaviour_of(spec, {"memory": MEMORY}, {"shared_critic": shared_critic})
-    learner = behaviour.learner
+@pytest.mark.parametrize(("trainer", "shared"), [("ppo", False), ("ppo", True), ("poca", False)])
+def test_the_critics_memory_gives_the_same_values_in_bulk_and_in_windows(trainer, shared):
+    spec, hyper = BehaviourSpec("Agent", VECTORS, 1), {"shared_critic": shared}
+    behaviour = behaviour_of(spec, {"memory": MEMORY}, hyper, trainer_type=trainer)
+    learner, store = behaviour.learner, behaviour.store
+    with torch.no_grad():
+        learner.critic.get_parameter("head.weight").normal_()
     for _ in range(2):
-        behaviour.store.clear()
+        store.clear()
         collect(behaviour)
-        values, targets = targets_of(learner)
-        _, value_loss, _ = learner._losses(
-            behaviour.store.windows(4), targets._replace(value=values), 0.2
-        )
-        assert value_loss < 1e-10
+        estimates = result_of(learner.estimate(store))
+        for part, tag in (("value", "Value"), ("baseline", "Baseline"))[: 1 + (trainer == "poca")]:
+            targets = Targets(np.zeros(store.size, "f4"), getattr(estimates, part))
+            losses = learner.differentiate(store, store.windows(4), targets, 0.2, 0.0)
+            assert losses[f"Losses/{tag} Loss"] < 1e-10
 
 
 def test_a_batch_in_pieces_gives_the_gradient_of_the_whole():
     behaviour = behaviour_of(BehaviourSpec("Agent", (CAMERA,), 1, (2,)), {"memory": MEMORY})
-    learner, gradient = behaviour.learner, behaviour.learner._optimiser.gradient
+    learner, gradient = behaviour.learner, behaviour.learner.optimiser.gradient
     collect(behaviour)
-    batch, (_, targets) = next(learner._minibatches()), targets_of(learner)
-    learner._differentiate(batch, targets, 0.2, 0.3)
+    given = learner.store, first_batch(learner), targets_of(learner), 0.2, 0.3
+    learner.differentiate(*given)
     whole, learner._windows_per_piece = gradient.clone(), 3
-    assert len(list(learner._in_pieces(batch, targets, 0.2, 0.3))) == 3
+    assert len(list(learner._in_pieces(*given))) == 3
     torch.testing.assert_close(gradient, whole, rtol=1e-3, atol=1e-6)
+
+
+def test_advantages_are_standardised():
+    behaviour = behaviour_of(VECTOR_SPEC)
+    collect(behaviour)
+    advantage = targets_of(behaviour.learner).advantage[behaviour.store.transition_rows()]
+    assert (advantage.mean(), advantage.std()) == pytest.approx((0, 1), abs=1e-5)
+
+
+def test_each_signal_has_its_own_discount_and_only_some_stop_at_an_end():
+    signals = {"extrinsic": {"gamma": 0.5, "strength": 2}, "rnd": {"gamma": 0.25, "strength": 0}}
+    behaviour = behaviour_of(VECTOR_SPEC, hyper={"lambd": 1}, reward_signals=signals)
+    with torch.no_grad():
+        behaviour.learner.critic["head"].weight.zero_()
+        behaviour.learner.critic["head"].bias.fill_(16)
+    for ended in (0, 0, 1):
+        steps = make_steps(VECTOR_SPEC, [0], reward=1, ended=ended, terminated=[True] * ended)
+        behaviour.decide([steps])
+    assert targets_of(behaviour.learner).value[:2].tolist() == [[3, 1], [2, 4]]
 
 
 def test_interleaved_agents_get_the_targets_that_each_gets_alone():
@@ -117,8 +152,8 @@ def test_interleaved_agents_get_the_targets_that_each_gets_alone():
             if agents := [agent for agent, period in periods.items() if tick % period == 0]:
                 seen = [agent + tick / 20 for agent in agents]
                 behaviour.decide([make_steps(VECTOR_SPEC, agents, obs=[seen], reward=seen)])
-        store, (_, targets) = behaviour.store, targets_of(behaviour.learner)
-        return {store["obs_0"][row, 0]: targets.value[row] for row in store.transition_rows()}
+        store, targets = behaviour.store, targets_of(behaviour.learner)
+        return {store["obs_0"][row, 0]: targets.value[row, 0] for row in store.transition_rows()}
 
     alone = value_targets({0: 1}) | value_targets({1: 3})
     assert value_targets({0: 1, 1: 3}) == pytest.approx(alone, abs=1e-5)
@@ -141,17 +176,3 @@ def test_off_policy_learners_hold_the_ratio_of_updates_to_steps(trainer, ratio):
         behaviour.decide([make_steps(VECTOR_SPEC, range(10))])
         list(behaviour.learn())
     assert behaviour.learner.updates == 140 / ratio
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@pytest.mark.parametrize(("trainer", "memory"), [("ppo", MEMORY), ("sac", None), ("dqn", None)])
-def test_every_learner_updates_on_cuda(trainer, memory):
-    spec = BehaviourSpec("Agent", (CAMERA, *VECTORS), 2 * (trainer != "dqn"), (2, 3))
-    network = {"memory": memory, "normalize": True}
-    behaviour = behaviour_of(spec, network, device="cuda", trainer_type=trainer)
-    before = behaviour.policy.body.layers[0].weight.clone()
-    for _ in range(3):
-        collect(behaviour, 40)
-        list(behaviour.learn())
-    assert not behaviour.policy.body.layers[0].weight.equal(before)
-    assert behaviour.checkpoint().to_bytes()

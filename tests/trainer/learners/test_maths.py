@@ -8,10 +8,10 @@ import torch
 
 from tests.support import VECTOR_SPEC, make_steps
 from trainer.learners.adam import Adam
-from trainer.learners.maths import clipped_objective, gae, n_step_return, scheduled, standardise
+from trainer.learners.maths import clipped_objective, gae, n_step_return, scheduled
 from trainer.learners.reward_scale import RewardScale
 from trainer.nets.heads import squashed_log_prob
-from trainer.nets.inputs import Normaliser
+from trainer.nets.inputs import Moments, Normaliser
 
 
 @pytest.mark.parametrize(
@@ -27,11 +27,6 @@ def test_gae_bootstraps_a_truncation_but_not_an_end_and_ignores_padding(terminat
 def test_n_step_return_stops_at_an_end(terminated, weight):
     rewards, mask = np.array([[1.0, 2, 100]]), np.array([[True, True, False]])
     assert n_step_return(rewards, mask, np.array([terminated]), 0.5) == (2, weight)
-
-
-def test_standardising():
-    assert standardise(np.array([1.0, 2, 3])) == pytest.approx([-1.2247, 0, 1.2247], abs=1e-4)
-    assert standardise(np.array([7.0])) == [0]
 
 
 @pytest.mark.parametrize(
@@ -59,8 +54,8 @@ def test_schedules():
 
 def test_the_normaliser_starts_from_one_imaginary_zero_and_clamps():
     normaliser = Normaliser(1)
-    normaliser.update(torch.tensor([[2.0], [4.0]]))
-    normaliser.update(torch.tensor([[6.0]]))
+    normaliser.update(Moments.of(np.array([[2.0], [4.0]])))
+    normaliser.update(Moments.of(np.array([[6.0]])))
     # 0, 2, 4, 6 have the mean 3 and the squared deviation 20, to which the starting 1 is added.
     seen = normaliser(torch.tensor([[3 + (21 / 4) ** 0.5], [1e9]]))
     assert seen[:, 0].tolist() == pytest.approx([1, 5])
@@ -68,10 +63,10 @@ def test_the_normaliser_starts_from_one_imaginary_zero_and_clamps():
 
 def test_rewards_are_divided_by_the_spread_of_the_discounted_return():
     scale = RewardScale(gamma=0.5)
-    scale.observe(make_steps(VECTOR_SPEC, [0], reward=4))
-    scale.observe(make_steps(VECTOR_SPEC, [0], reward=6, ended=1))
+    scale.add(scale.measure(make_steps(VECTOR_SPEC, [0], reward=4)))
+    scale.add(scale.measure(make_steps(VECTOR_SPEC, [0], reward=6, ended=1)))
     for _ in range(2):
-        scale.observe(make_steps(VECTOR_SPEC, [0], reward=0))
+        scale.add(scale.measure(make_steps(VECTOR_SPEC, [0], reward=0)))
     assert scale(np.array([11**0.5, 1e9])) == pytest.approx([1, 10])  # returns 4, 8, 0, 0
 
 

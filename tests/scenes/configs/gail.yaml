@@ -1,0 +1,14 @@
+behaviors:
+  Toy:
+    trainer_type: ppo
+    hyperparameters: {batch_size: 128, buffer_size: 1024, learning_rate: 0.001}
+    network_settings: {hidden_units: 64}
+    max_steps: 30000
+    summary_freq: 4000
+    reward_signals:
+      gail:
+        demo_path: expert.demo
+        gamma: 0.9
+        learning_rate: 0.001
+        use_actions: true
+        network_settings: {hidden_units: 64}

@@ -1,0 +1,31 @@
+"""Moves arrays to the device."""
+
+import functools
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def upload(values: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values)
+    if device.type == "cpu":
+        return tensor
+    if device.type == "cuda" and _pinning_works(device):
+        # From pinned memory the copy is queued like a kernel; otherwise it waits for the device.
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@functools.cache
+def _pinning_works(device: torch.device) -> bool:
+    probe = torch.arange(4096)
+    try:
+        if probe.pin_memory().to(device, non_blocking=True).equal(probe.to(device)):
+            return True
+        cause = "a copy came out wrong"
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+    warnings.warn(f"Pinned memory is not used ({cause}), so uploads are slower.", stacklevel=1)
+    return False

@@ -1,0 +1,1 @@
+"""One run on many GPUs or machines, under torchrun."""
