@@ -138,6 +138,7 @@ def record(game, path, steps):
             records.append(pair(agent_info=table.info(entry), action_info=taken))
             action = none if entry.done else game.expert(entry.obs[0].float_data.data[:])
     sizes = {"num_continuous_actions": game.continuous, "discrete_branch_sizes": game.branches}
+    sizes["num_discrete_actions"] = len(game.branches)
     meta = header(api_version=1, demonstration_name="Expert", number_steps=len(records))
     body = [brain(brain_name=game.seats[0], action_spec=sizes), *records]
     data = prefixed(meta).ljust(33, b"\0") + b"".join(map(prefixed, body))

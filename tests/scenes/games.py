@@ -73,19 +73,23 @@ def maze(world):
     return [Entry(0, [one_hot(CELLS.index(at), len(CELLS))], float(has_left), True, not has_left)]
 
 
+def place(y, x):
+    return vector(*(float(n == at) for at in (y, x) for n in range(-3, 4)))
+
+
 def errand(world):
     """No reward at all. The expert walks to the origin and stays; the score is whether we did."""
     y, x = random.randint(-3, 3), random.randint(-3, 3)
     for _ in range(12):
-        ((_, (move,)),) = (yield [Entry(0, [vector(y / 3, x / 3)])]).values()
+        ((_, (move,)),) = (yield [Entry(0, [place(y, x)])]).values()
         down, right = (*MOVES, (0, 0))[move]
         y, x = max(-3, min(3, y + down)), max(-3, min(3, x + right))
     world.score(y == x == 0)
-    return [Entry(0, [vector(y / 3, x / 3)], done=True, truncated=True)]
+    return [Entry(0, [place(y, x)], done=True, truncated=True)]
 
 
 def errand_expert(values):
-    y, x = values
+    y, x = values.index(1) - 3, values.index(1, 7) - 10
     return [], [(3 if y > 0 else 1) if y else (2 if x > 0 else 0) if x else 4]
 
 

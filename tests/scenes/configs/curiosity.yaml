@@ -7,4 +7,4 @@ behaviors:
     summary_freq: 4000
     reward_signals:
       extrinsic: {gamma: 0.95}
-      curiosity: {gamma: 0.95, strength: 0.02, network_settings: {hidden_units: 64}}
+      curiosity: {gamma: 0.95, strength: 0.2, network_settings: {hidden_units: 64}}
