@@ -54,6 +54,7 @@ RUN pip install -r /opt/headlight/requirements.txt
 COPY docker/10_nvidia.json /usr/share/glvnd/egl_vendor.d/
 COPY docker/nvidia_icd.json /etc/vulkan/icd.d/
 COPY docker/entrypoint.sh /usr/local/bin/headlight-entrypoint
+COPY docker/keeper.sh /usr/local/bin/headlight-keeper
 
 # The preflight checks the driver; the base's own test refuses some that work.
 ENV NVIDIA_VISIBLE_DEVICES=all \
@@ -62,18 +63,22 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
     PYTHONUNBUFFERED=1
 
 WORKDIR /opt/headlight
-COPY pyproject.toml README.md LICENSE docker/mlagents_compat.pth docker/headlight_mlagents.py ./
+COPY pyproject.toml README.md LICENSE Dockerfile ./
+COPY docker docker
 COPY xorg xorg
 COPY trainer trainer
 COPY headlight headlight
 # COPY keeps the checkout's modes, which under a strict umask shut other users out.
 RUN pip install --no-deps --no-build-isolation . \
     && pip check \
-    && install -m 644 mlagents_compat.pth headlight_mlagents.py /opt/venv/lib/python3.*/site-packages/ \
+    && install -m 644 docker/mlagents_compat.pth docker/headlight_mlagents.py \
+        /opt/venv/lib/python3.*/site-packages/ \
     && chmod 644 /usr/share/glvnd/egl_vendor.d/10_nvidia.json /etc/vulkan/icd.d/nvidia_icd.json \
-    && chmod 755 /usr/local/bin/headlight-entrypoint
+    && chmod 755 /usr/local/bin/headlight-entrypoint /usr/local/bin/headlight-keeper
 
 WORKDIR /work
+# How `headlight deploy` knows an image that it can drive.
+LABEL headlight.protocol=1
 HEALTHCHECK --interval=60s --timeout=45s --start-period=60s CMD ["python", "-P", "-m", "xorg.health"]
 # Starts as root only to learn who owns the mounted folders, then becomes that user.
 ENTRYPOINT ["headlight-entrypoint"]

@@ -1,4 +1,5 @@
 # docker compose up                    train on the GPU
+# docker compose up train-all-gpus     train one run on every GPU
 # docker compose up train-cpu          train anywhere, rendering in software
 # docker compose run --rm preflight    prove that rendering and CUDA work
 # docker compose up tensorboard        watch at http://localhost:6006
@@ -44,6 +45,14 @@ x-training: &training
 services:
   train:
     <<: [*gpu, *training]
+
+  train-all-gpus:
+    <<: [*gpu, *training]
+    profiles: [all-gpus]
+    command: >-
+      torchrun --standalone --local-addr=127.0.0.1 --max-restarts=3 --no-python
+      --nproc-per-node=${HEADLIGHT_RANKS:-gpu}
+      headlight train --resume-if-exists ${HEADLIGHT_ARGS:-}
 
   train-cpu:
     <<: [*common, *training]

@@ -58,6 +58,14 @@ drop_root() {
     exec setpriv --reuid "$uid" --regid "$gid" --groups "${groups:-$gid}" --no-new-privs "$0" "$@"
 }
 
+opens_its_own_display() {
+    case $1 in
+    headlight | headlight-keeper) return 0 ;;
+    torchrun) case " $* " in *" headlight train "*) return 0 ;; esac ;;
+    esac
+    return 1
+}
+
 [ "$(id -u)" != 0 ] || drop_root "$@"
 
 if [ ! -w "${HOME:-/nonexistent}" ]; then
@@ -79,5 +87,5 @@ if [ -n "${HEADLIGHT_HOST_COOKIES:-}" ]; then
 fi
 
 [ "$#" -gt 0 ] || set -- headlight --help
-[ "$1" = headlight ] || set -- headlight exec -- "$@"
+opens_its_own_display "$@" || set -- headlight exec -- "$@"
 exec "$@"

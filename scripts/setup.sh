@@ -8,7 +8,12 @@ extra=${2:-}
 torch_version=2.13.0
 
 packages=(xvfb xauth libgl1 libgl1-mesa-dri libglx-mesa0 libegl1 libglu1-mesa mesa-utils)
-[ "$extra" = dev ] && packages+=(gcc libc6-dev shellcheck git)
+[ "$extra" = dev ] && packages+=(gcc libc6-dev shellcheck git openssh-client)
+# The tests start an sshd of their own. Installing one would also start it on port 22, except where
+# policy forbids that, as in containers.
+if [ "$extra" = dev ] && [ -x /usr/sbin/policy-rc.d ]; then
+  /usr/sbin/policy-rc.d ssh start || [ $? != 101 ] || packages+=(openssh-server)
+fi
 
 apt_install() {
   local missing=() root=() package

@@ -29,11 +29,15 @@ def build(context, tag, *flags, **arguments):
     return call("docker", "build", "--network=host", "--tag", tag, *flags, *named, context)
 
 
-def build_headlight(context=REPO, tag=IMAGE):
+def build_arguments():
     arguments = {"BASE_IMAGE": BASE_IMAGE, "TORCH_INDEX_URL": ""} if BASE_IMAGE else {}
     if "TORCH_INDEX_URL" in os.environ:
         arguments["TORCH_INDEX_URL"] = os.environ["TORCH_INDEX_URL"]
-    return build(context, tag, **arguments)
+    return arguments
+
+
+def build_headlight(context=REPO, tag=IMAGE):
+    return build(context, tag, **build_arguments())
 
 
 def run(image, *command, flags=(), **options):

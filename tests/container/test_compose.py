@@ -16,11 +16,16 @@ from xorg.signatures import explain
 pytestmark = pytest.mark.timeout(3600)  # the first test builds the image
 
 USER = os.getuid() or 4321
+PROFILES = ("--profile=all-gpus", "--profile=cpu", "--profile=tools")
 # Use the image that was built for the tests, and need no network.
 OVERRIDE = """
 services:
   train: &offline {pull_policy: never, network_mode: none}
   train-cpu: *offline
+  train-all-gpus:
+    <<: *offline
+    runtime: runc
+    environment: {HEADLIGHT_REQUIRE_GPU: "0", NVIDIA_VISIBLE_DEVICES: void}
   preflight: {<<: *offline, runtime: runc}
   tensorboard: {<<: *offline, ports: !reset []}
 """
@@ -54,13 +59,13 @@ def checkout(image, tmp_path):
     checkout = Checkout(tmp_path, image, client)
     yield checkout
     checkout.files = checkout.files[:2]
-    checkout.compose("--profile=cpu", "--profile=tools", "down", "--timeout=1")
+    checkout.compose(*PROFILES, "down", "--timeout=1")
 
 
 def test_up_means_gpu_training_and_nothing_is_privileged(checkout):
     checkout.files = ["docker-compose.yml"]
     assert checkout.compose("config", "--services").stdout.split() == ["train"]
-    everything = checkout.compose("--profile=cpu", "--profile=tools", "config", "--format=json")
+    everything = checkout.compose(*PROFILES, "config", "--format=json")
     services = json.loads(everything.stdout)["services"]
     assert services["train"]["runtime"] == "nvidia"
     assert services["train"]["environment"]["HEADLIGHT_REQUIRE_GPU"] == "1"

@@ -1,23 +1,32 @@
 import os
+import re
 import subprocess
 import sys
-import zipfile
+from pathlib import Path
 
-from hatchling.builders.wheel import WheelBuilder
+from headlight.deploy.image import context_files
+from tests.headlight.wheel import unpack_wheel
 
-from tests.support import ROOT
+
+def run_from_wheel(folder, script, *arguments):
+    environ = os.environ | {"PYTHONPATH": str(unpack_wheel(folder))}
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.run(command, cwd=folder, env=environ, capture_output=True, text=True)
+
+
+def test_the_wheel_holds_all_that_the_image_is_built_from(tmp_path):
+    script = "from headlight.deploy.image import *; print(*context_files().values(), sep='\\n')"
+    listed = run_from_wheel(tmp_path, script).stdout.splitlines()
+    assert all(path.startswith(str(tmp_path / "site")) for path in listed)
+    ours = context_files()
+    assert [Path(path).read_bytes() for path in listed] == [p.read_bytes() for p in ours.values()]
+    copies = re.findall(r"(?m)^COPY (.*) \S+$", ours["Dockerfile"].read_text())
+    for source in " ".join(copies).split():
+        assert any(Path(name).is_relative_to(source) for name in ours), source
 
 
 def test_the_wheel_alone_runs_the_demo(tmp_path):
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
-    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     script = "import trainer, headlight.cli as c; print(trainer.__file__); c.main()"
-    done = subprocess.run(
-        [sys.executable, "-c", script, "train", "--max-steps", "64"],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
-        capture_output=True,
-        text=True,
-    )
+    done = run_from_wheel(tmp_path, script, "train", "--max-steps", "64")
     assert done.stdout.startswith(str(tmp_path / "site"))
     assert (tmp_path / "results" / "ppo" / "Beacon.onnx").exists(), done.stderr

@@ -1,0 +1,38 @@
+#!/bin/sh
+# Runs a deployed run's command under Docker's unless-stopped policy, which restarts whatever exits.
+# So this exits only to have a failure retried in a fresh container, and otherwise stays, idle.
+# headlight/deploy/runs.py reads the lines that begin with "keeper:".
+set -u
+tally=${TMPDIR:-/tmp}/headlight-failures
+most_failures=5
+# An attempt that lasts this long is not part of a row of failures.
+sound_after_s=600
+
+rest() {
+    rm -f "$tally"
+    echo "keeper: $1"
+    trap - TERM INT
+    exec sleep infinity
+}
+
+echo "keeper: starting."
+stopping=no
+started=$(date +%s)
+"$@" &
+child=$!
+trap 'stopping=yes; kill -TERM "$child" 2>/dev/null' TERM INT
+# A signal ends the wait, but not the child, which then saves.
+while wait "$child"; code=$?; kill -0 "$child" 2>/dev/null; do :; done
+
+if [ "$stopping" = yes ]; then
+    rm -f "$tally"
+    echo "keeper: stopped."
+    exit "$code"
+fi
+[ "$code" != 0 ] || rest "the run is finished."
+
+[ $(($(date +%s) - started)) -lt "$sound_after_s" ] || rm -f "$tally"
+echo "$code" >>"$tally"
+echo "keeper: training failed with exit code $code."
+[ "$(wc -l <"$tally")" -lt "$most_failures" ] || rest "giving up after $most_failures failures in a row."
+exit "$code"

@@ -1,0 +1,1 @@
+"""Training in a container on another machine, driven through its Docker engine."""

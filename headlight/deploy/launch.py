@@ -1,0 +1,111 @@
+"""The stages of a deploy. Each can be repeated, so the cure for any break is to deploy again."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from docker import APIClient
+
+from headlight.deploy.courier import Courier, courier_on
+from headlight.deploy.engine import connect, describe_host
+from headlight.deploy.helper import helper, remove_stale_helpers
+from headlight.deploy.host import Host
+from headlight.deploy.inputs import files_of_run
+from headlight.deploy.job import Job
+from headlight.deploy.runs import all_runs, create_run
+from headlight.deploy.watching import start_and_watch
+from trainer.results.console import Console
+from trainer.results.folder import behaviours_saved_in, run_path
+from xorg.errors import HeadlightError
+from xorg.preflight import report
+from xorg.preflight.check import Check
+from xorg.signatures import with_advice
+
+Say = Callable[[str], None]
+ImageSource = Callable[[APIClient, Say], str]
+
+
+def launch(host: Host, job: Job, get_image: ImageSource, console: Console, *, check: bool) -> str:
+    """Returns the run's state."""
+
+    def detail(text: str) -> None:
+        console.say(f"      {text}")
+
+    console.say(f"[1/5] Host {host}")
+    with connect(host) as engine:
+        detail(describe_host(engine, host, needs_gpu=job.hardware.needs_gpu))
+        remove_stale_helpers(engine)
+
+        console.say("[2/5] Image")
+        image = get_image(engine, detail)
+        runs = all_runs(engine)
+        earlier = runs.get(job.run_id)
+        if earlier and earlier.is_active():
+            if earlier.does(job, image):
+                console.say("The host is already training this, so nothing was changed.")
+                return earlier.state()
+            raise HeadlightError(
+                f"The run '{job.run_id}' is training on the host with other arguments, files or "
+                "image. End it with `headlight deploy stop` to go on with these, or choose "
+                "another --run-id."
+            )
+
+        console.say("[3/5] Files")
+        with courier_on(engine, image) as courier:
+            _send_earlier_runs(courier, job, detail)
+            detail(courier.send(list(job.files.values())))
+            courier.lay_out(job.tree, job.files, [run.tree for run in runs.values()])
+
+        console.say("[4/5] Preflight" if check else "[4/5] Preflight: skipped")
+        if check:
+            _preflight(engine, image, job)
+
+        console.say("[5/5] Start")
+        if earlier:
+            earlier.remove()
+        run = create_run(engine, job, image)
+        start_and_watch(run, detail, job.patience_s)
+        return run.state()
+
+
+def _send_earlier_runs(courier: Courier, job: Job, say: Say) -> None:
+    """A run to resume or to start from is sent from here, unless the host has its own."""
+
+    def is_on_host(run_id: str) -> bool:
+        return any(Path(name).match("*/*.pt") for name in courier.listing(run_id))
+
+    def send(run_id: str, flag: str) -> None:
+        if not behaviours_saved_in(folder := run_path(start.results_dir, run_id)):
+            raise HeadlightError(
+                f"{flag}: the run '{run_id}' has no checkpoint, on the host or in {folder}. "
+                "Check its name and --results-dir."
+            )
+        files = files_of_run(folder)
+        say(f"{folder}: {courier.send(list(files.values()))}")
+        courier.plant(run_id, files)
+
+    start = job.start
+    if is_on_host(job.run_id):
+        return
+    is_here = behaviours_saved_in(here := run_path(start.results_dir, job.run_id))
+    if start.resume or (is_here and start.resume_if_exists):
+        send(job.run_id, "--resume")
+        return
+    if is_here:
+        say(f"This starts afresh. To continue {here} from this machine, pass --resume.")
+    if start.initialize_from and not is_on_host(start.initialize_from):
+        send(start.initialize_from, "--initialize-from")
+
+
+def _preflight(engine: APIClient, image: str, job: Job) -> None:
+    with helper(engine, image, job.preflight, job.hardware, working_dir=job.folder) as (_, pipes):
+        output = pipes.readall()
+    try:
+        found = json.loads(output)
+    except ValueError:
+        if not pipes.errors:
+            raise ConnectionError from None
+        raise HeadlightError(with_advice(f"The preflight failed: {pipes.errors.strip()}")) from None
+    report.print_table([Check(**row) for row in found["checks"]], found["seconds"])
+    if not found["ok"]:
+        raise HeadlightError("Nothing was started. Mend the above on the host, and deploy again.")

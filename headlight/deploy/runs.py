@@ -1,0 +1,155 @@
+"""The runs on a host. All that is known of one is its container's labels, state and log."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from docker import APIClient
+
+from headlight.deploy.containers import STOP_GRACE_S, create_container
+from headlight.deploy.job import Job
+from headlight.deploy.parcels import fingerprint
+from xorg.errors import HeadlightError
+
+_RUN, _TREE, _JOB = "headlight.run", "headlight.tree", "headlight.job"
+
+# What docker/keeper.sh says.
+FINISHED = "keeper: the run is finished."
+FAILED = "keeper: training failed"
+GAVE_UP = "keeper: giving up"
+
+
+class Line(NamedTuple):
+    time: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Run:
+    engine: APIClient
+    container: str
+    labels: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return self.labels[_RUN]
+
+    @property
+    def tree(self) -> str:
+        return self.labels[_TREE]
+
+    def does(self, job: Job, image: str) -> bool:
+        return self.labels[_JOB] == _fingerprint(self.engine, job, image)
+
+    def state(self) -> str:
+        last = "".join(line.text for line in self.log(tail=1))
+        if last.startswith((FINISHED, GAVE_UP)):
+            return "finished" if last == FINISHED else "failed"
+        state = self._inspect()
+        if state["Restarting"]:
+            return "restarting"
+        if not state["Running"]:
+            # An error here is Docker's own, as when the driver did not load after a reboot.
+            return "failed" if state["Error"] or last.startswith(FAILED) else "stopped"
+        return "unhealthy" if state.get("Health", {}).get("Status") == "unhealthy" else "training"
+
+    def is_active(self) -> bool:
+        return self.state() in ("training", "restarting", "unhealthy")
+
+    def latest(self) -> str:
+        lines = [line.text for line in self.log(tail=50) if not line.text.startswith("keeper:")]
+        progress = [line for line in lines if " steps/s" in line] * (self.state() != "failed")
+        return self._inspect()["Error"] or (progress or lines or [""])[-1]
+
+    def log(self, tail: int | None = None, after: float | None = None) -> list[Line]:
+        text = self.engine.logs(
+            self.container, timestamps=True, tail="all" if tail is None else tail, since=after
+        )
+        return [line for line in _lines(text) if line.time > (after or 0)]
+
+    def follow(self, after: float | None) -> Iterator[Line]:
+        """Until the container next exits."""
+        for part in self.engine.logs(self.container, timestamps=True, stream=True, since=after):
+            yield from (line for line in _lines(part) if line.time > (after or 0))
+
+    def start(self) -> float:
+        """Returns the host's time at the start."""
+        self.engine.restart(self.container, timeout=STOP_GRACE_S)
+        return _seconds(self._inspect()["StartedAt"])
+
+    def stop(self) -> bool:
+        """Whether training ended by itself, and so had time to save."""
+        self.engine.stop(self.container, timeout=STOP_GRACE_S)
+        return bool(self._inspect()["ExitCode"] != 137)
+
+    def remove(self) -> None:
+        """The container only: results are in a named volume, which this leaves alone."""
+        self.engine.stop(self.container, timeout=STOP_GRACE_S)
+        self.engine.remove_container(self.container)
+
+    def _inspect(self) -> dict[str, Any]:
+        return dict(self.engine.inspect_container(self.container)["State"])
+
+
+def create_run(engine: APIClient, job: Job, image: str) -> Run:
+    labels = {_RUN: job.run_id, _TREE: job.tree, _JOB: _fingerprint(engine, job, image)}
+    on_host = {
+        # The only policy that is promised to outlast a reboot and to honour a stop.
+        "restart_policy": {"Name": "unless-stopped"},
+        "log_config": {"type": "json-file", "config": {"max-size": "20m", "max-file": "5"}},
+    }
+    # Names are unique, so two deploys at once cannot both train the run.
+    name = (
+        f"headlight-{re.sub(r'[^A-Za-z0-9_.]', '-', job.run_id)[:40]}-{fingerprint(job.run_id)[:6]}"
+    )
+    container = create_container(
+        engine,
+        image,
+        ["headlight-keeper", *job.command],
+        job.hardware,
+        on_host,
+        name=name,
+        labels=labels,
+        working_dir=job.folder,
+        detach=True,
+    )
+    return Run(engine, container, labels)
+
+
+def all_runs(engine: APIClient) -> dict[str, Run]:
+    found = engine.containers(all=True, filters={"label": _RUN})
+    runs = (Run(engine, each["Id"], each["Labels"]) for each in found)
+    return {run.id: run for run in sorted(runs, key=lambda run: run.id)}
+
+
+def find_run(engine: APIClient, run_id: str | None) -> Run:
+    """With no id, the only run, or else the only one that is training."""
+    runs = all_runs(engine)
+    if not runs:
+        raise HeadlightError("The host has no runs. Start one with `headlight deploy HOST ...`.")
+    if run_id is not None:
+        chosen = [run for run in runs.values() if run.id == run_id.rstrip("/")]
+    else:
+        chosen = [run for run in runs.values() if len(runs) == 1 or run.is_active()]
+    if len(chosen) != 1:
+        problem = "Name a run" if run_id is None else f"There is no run '{run_id}'"
+        raise HeadlightError(f"{problem}. The host has: {', '.join(runs)}.")
+    return chosen[0]
+
+
+def _fingerprint(engine: APIClient, job: Job, image: str) -> str:
+    hardware = job.hardware.environment, job.hardware.shm_size
+    return fingerprint(engine.inspect_image(image)["Id"], job.command, job.tree, hardware)
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def _lines(data: bytes) -> Iterator[Line]:
+    for line in data.decode(errors="replace").split("\n"):
+        timestamp, _, text = line.partition(" ")
+        if timestamp:
+            yield Line(_seconds(timestamp), text)

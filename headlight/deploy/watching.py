@@ -1,0 +1,48 @@
+"""Shows a run's log as it grows."""
+
+import time
+from collections.abc import Callable
+
+from headlight.deploy.runs import FAILED, FINISHED, Run
+from xorg.errors import HeadlightError
+
+_POLL_S = 0.5
+# A behaviour is announced just before its networks, checkpoint and recordings are loaded.
+_SETTLE_S = 3.0
+
+
+def show_log(run: Run, say: Callable[[str], None], *, tail: int | None, follow: bool) -> None:
+    """Following goes on across restarts, and ends when training does."""
+    seen = next((line.time for line in run.log(tail=1)), None)
+    for line in run.log(tail):
+        seen = line.time
+        say(line.text)
+    while follow:
+        follow = run.is_active()
+        for line in run.follow(seen) if follow else run.log(after=seen):
+            seen = line.time
+            say(line.text)
+            if follow and line.text.startswith("keeper:") and not run.is_active():
+                break
+        time.sleep(_POLL_S * follow)
+
+
+def start_and_watch(run: Run, say: Callable[[str], None], patience_s: float) -> None:
+    """Returns once training is under way, so that a start that fails is not left to repeat."""
+    seen, deadline = run.start(), time.monotonic() + patience_s
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+        has_stopped = run.state() == "stopped"
+        for line in run.log(after=seen):
+            seen = line.time
+            if line.text.startswith(FAILED):
+                run.stop()
+                raise HeadlightError("Training failed to start. Mend the above, and deploy again.")
+            if line.text == FINISHED:
+                return
+            if " observes " in line.text:
+                deadline = min(deadline, time.monotonic() + _SETTLE_S)
+            if not line.text.startswith("keeper:"):
+                say(line.text)
+        if has_stopped:
+            raise HeadlightError("The container stopped while starting. Its log is above.")

@@ -1,0 +1,153 @@
+"""What is sent, and what the host is told to run."""
+
+import re
+import shlex
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from headlight.deploy import containers
+from headlight.deploy.inputs import Inputs
+from headlight.deploy.job import plan
+from headlight.flags import parse_run, run_parser
+from tests.support import ROOT, UNITY_DATA, needs_unity_data
+from trainer.config.document import parse_document, read_document
+from trainer.unity.build import find_player
+from xorg.errors import HeadlightError
+
+
+def touch(*names):
+    for name in map(Path, names):
+        name.parent.mkdir(parents=True, exist_ok=True)
+        name.write_text(name.name)
+        name.chmod(0o755 if name.suffix == ".x86_64" else 0o644)
+
+
+@pytest.fixture
+def arrive(runs, monkeypatch):
+    """Moves to a folder that holds only the job's files, and reads its command there."""
+
+    def arrive(job):
+        folder = runs.folder / "host"
+        for name, parcel in job.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(b"".join(parcel.chunks()))
+            (folder / name).chmod(0o755)
+        monkeypatch.chdir(folder)
+        arguments = job.command[job.command.index("train") + 1 :]
+        return parse_run(run_parser("train", ""), arguments)[0].resolve()
+
+    return arrive
+
+
+def test_only_the_builds_own_files_go(runs):
+    build = ["Game.x86_64", "UnityPlayer.so", "libdecor-0.so.0", "Game_Data/Managed/a.dll"]
+    touch(*build, ".env", "notes/id_rsa", "Game_BurstDebugInformation_DoNotShip/x", "levels/1.json")
+    job = plan(["--env", "Game"], extras=[Path("levels")])
+    assert set(job.files) == {f"./{name}" for name in (*build, "levels/1.json")}
+
+
+@pytest.mark.parametrize("given", ["../My Game", "../My Game/G.x86_64", "../game.zip"])
+def test_a_build_from_anywhere_arrives_whole(runs, arrive, monkeypatch, given):
+    touch("My Game/G.x86_64", "My Game/G_Data/level0", "project/x")
+    with zipfile.ZipFile("game.zip", "w") as archive:
+        for name in ("My Game/G.x86_64", "My Game/G_Data/level0"):
+            archive.write(name)
+    monkeypatch.chdir("project")
+    player = find_player(arrive(plan(["--env", given])).env_settings.env_path)
+    assert player.is_relative_to(runs.folder / "host")
+    assert (player.parent / "G_Data/level0").read_text() == "level0"
+
+
+def test_arguments_stay_text_and_results_stay_on_the_host(runs, arrive):
+    config = runs.config({"checkpoint_settings": {"force": True}})
+    odd = "it's $(a) run"
+    job = plan(
+        [
+            *("--results-dir", str(config), str(config), "--run-id", odd, "--env", "demo"),
+            *("--env-args", "--force", "a b", "--image"),
+        ]
+    )
+    there = arrive(job)
+    start = there.checkpoint_settings
+    assert (start.run_id, start.results_dir) == (odd, containers.RESULTS)
+    assert start.resume_if_exists and not start.force
+    assert there.env_settings.env_args == ("--force", "a b", "--image")
+    assert job.preflight[-3:] == ["--force", "a b", "--image"]
+
+
+def test_a_gymnasium_module_goes_and_its_values_keep_their_types(runs, arrive):
+    touch("my_env.py", "wraps/__init__.py", "wraps/__pycache__/x.pyc", "other.py")
+    Path("c.yaml").write_text(
+        "env_settings: {env_path: 'my_env:make'}\n"
+        "gym_settings:\n  wrappers: [wraps.Clip]\n"
+        "  kwargs: {a: 010, b: '010', c: no, d: 'no', e: null, f: 1e3, g: [é, '']}\n"
+    )
+    here = parse_run(run_parser("train", ""), ["c.yaml"])[0].resolve()
+    job = plan(["c.yaml"])
+    assert set(job.files) == {"./c.yaml", "./my_env.py", "./wraps/__init__.py"}
+    assert arrive(job).gym_settings == here.gym_settings
+
+
+def test_recordings_and_first_weights_go(runs, monkeypatch):
+    touch("demos/a.demo", "demos/a.demo.meta", "project/one.demo", "old/start.pt")
+    monkeypatch.chdir("project")
+    behaviour = {"reward_signals": {"gail": {"demo_path": "../demos"}}, "init_path": "Toy-5.pt"}
+    defaults = {
+        "behavioral_cloning": {"demo_path": "one.demo"},
+        "init_path": str(runs.folder / "old/start.pt"),
+    }
+    config = runs.config({"behaviors": {"Toy": behaviour}}, **defaults)
+    inputs = Inputs()
+    sent = yaml.safe_load(inputs.files[inputs.add_config(config)].source)
+    toy, defaults = sent["behaviors"]["Toy"], sent["default_settings"]
+    assert toy["init_path"] == "Toy-5.pt" and len(inputs.files) == 4
+    assert {
+        toy["reward_signals"]["gail"]["demo_path"] + "/a.demo",
+        defaults["behavioral_cloning"]["demo_path"],
+        defaults["init_path"],
+    } < set(inputs.files)
+    Path("one.demo").unlink()
+    with pytest.raises(HeadlightError, match=r"Cannot send one\.demo"):
+        Inputs().add_config(config)
+
+
+@needs_unity_data
+def test_unitys_configs_arrive_unchanged():
+    configs = [p for p in UNITY_DATA.rglob("*.yaml") if "demo_path" not in p.read_text()]
+    assert len(configs) > 30
+    for path in configs:
+        inputs = Inputs()
+        text = inputs.files[inputs.add_config(path)].source.decode()
+        assert parse_document(text, "").values == read_document(path).values
+
+
+def test_the_editor_is_refused(runs):
+    with pytest.raises(HeadlightError, match="Add --env BUILD"):
+        plan([str(runs.config())])
+
+
+def test_compose_and_deploy_agree(runs, monkeypatch):
+    text = (ROOT / "docker-compose.yml").read_text()
+    services = yaml.safe_load(re.sub(r"\$\{\w+:-([^}]*)\}", r"\1", text))["services"]
+    monkeypatch.setenv("HEADLIGHT_DISPLAY", "host")  # about this machine, so it must not travel
+    jobs = {
+        "train": plan([]),
+        "train-all-gpus": plan([], ranks="gpu"),
+        "train-cpu": plan(["--no-require-gpu"]),
+    }
+    for name, job in jobs.items():
+        service, hardware = services[name], job.hardware
+        service["environment"].pop("HEADLIGHT_USER", None)
+        assert {k: v or "" for k, v in service["environment"].items()} == hardware.environment
+        assert (service.get("runtime"), service["shm_size"]) == (
+            hardware.runtime,
+            hardware.shm_size,
+        )
+        assert service["stop_grace_period"] == f"{containers.STOP_GRACE_S}s"
+        command = shlex.split(service["command"])
+        assert [word for word in job.command if word in command] == command
+    label = f"LABEL {containers.PROTOCOL_LABEL}={containers.PROTOCOL}\n"
+    assert label in (ROOT / "Dockerfile").read_text()
