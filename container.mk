@@ -1,16 +1,22 @@
 # The image, the Compose files and the checks that need Docker or a GPU.
 
-.PHONY: test-container test-gpu lint-container troubleshooting
+.PHONY: test-container test-skypilot test-gpu lint-container troubleshooting
 
 # Builds the image and tests it on any Docker engine. No GPU is needed.
-test-container: setup
+test-container: setup-dev
 	HEADLIGHT_TEST_CONTAINER=1 $(VENV)/bin/pytest tests/container
+
+# SkyPilot's parser, in an environment of its own because of its pins. Contacts no cloud.
+test-skypilot: setup-dev
+	$(VENV)/bin/python -m venv $(VENV)/skypilot
+	$(VENV)/skypilot/bin/pip install -q skypilot
+	SKYPILOT_PYTHON=$(abspath $(VENV))/skypilot/bin/python $(VENV)/bin/pytest tests/cloud/test_skypilot.py
 
 # Needs no set-up and no network, only a built image or an installed headlight.
 test-gpu:
 	@VENV=$(VENV) tests/gpu/run.sh
 
-lint-container: setup
+lint-container: setup-dev
 	$(VENV)/bin/hadolint Dockerfile
 	git grep -lzIE '^#!.*[/ ](ba|da)?sh$$' -- ':!*.py' ':!*.md' | xargs -0 shellcheck
 	docker/compose-config.sh $(abspath $(VENV))/compose
