@@ -48,15 +48,19 @@ def _section_flags() -> dict[str, tuple[str, str]]:
     }
 
 
+def environment_parser(command: str, description: str) -> argparse.ArgumentParser:
+    """For a command that runs an environment and trains nothing."""
+    parser = _parser(command, description)
+    parser.set_defaults(**dict.fromkeys(vars(run_parser(command, "").parse_args([]))))
+    _add_sections(parser, ("env_settings", "engine_settings", "gym_settings"))
+    return parser
+
+
 def run_parser(command: str, description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"headlight {command}",
-        usage="%(prog)s [CONFIG.yaml] [--env ENV] [flags] [--env-args ...]",
-        description=description,
-        epilog="Flags beat the config. With no config and no --env, the demo runs.",
+    parser = _parser(command, description)
+    parser.add_argument(
+        "--trainer", metavar="ppo|poca|sac|dqn", help="trainer_type for every behaviour"
     )
-    parser.add_argument("config", nargs="?", type=Path, help="a config as for mlagents-learn")
-    parser.add_argument("--trainer", metavar="ppo|dqn|sac", help="trainer_type for every behaviour")
     parser.add_argument("--max-steps", metavar="N", help="max_steps for every behaviour")
     for flag, meaning in (
         ("--deterministic", "take the likeliest actions instead of sampling"),
@@ -65,8 +69,26 @@ def run_parser(command: str, description: str) -> argparse.ArgumentParser:
         ("--tensorflow", argparse.SUPPRESS),
     ):
         parser.add_argument(flag, action="store_const", const=True, help=meaning)
-    groups = {name: parser.add_argument_group(name) for name in _SECTIONS}
+    _add_sections(parser, tuple(_SECTIONS))
+    return parser
+
+
+def _parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"headlight {command}",
+        usage="%(prog)s [CONFIG.yaml] [--env ENV] [flags] [--env-args ...]",
+        description=description,
+        epilog="Flags beat the config. With no config and no --env, the demo runs.",
+    )
+    parser.add_argument("config", nargs="?", type=Path, help="a config as for mlagents-learn")
+    return parser
+
+
+def _add_sections(parser: argparse.ArgumentParser, sections: Sequence[str]) -> None:
+    groups = {name: parser.add_argument_group(name) for name in sections}
     for flag, (section, key) in _section_flags().items():
+        if section not in groups:
+            continue
         field, add = _SECTIONS[section].model_fields[key], groups[section].add_argument
         meaning = argparse.SUPPRESS if flag in _OBSOLETE else field.description or ""
         if field.annotation is bool:
@@ -77,7 +99,6 @@ def run_parser(command: str, description: str) -> argparse.ArgumentParser:
             default = "" if field.default is None else f" (default: {field.default})"
             add(flag, metavar=flag.rpartition("-")[2].upper(), help=f"{meaning}{default}")
     add_display_arguments(parser)
-    return parser
 
 
 def parse_run(

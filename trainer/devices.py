@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import torch
 from threadpoolctl import threadpool_limits
 
-from xorg.capacity import usable_cores
+from trainer.cores import own_cores
 from xorg.errors import HeadlightError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -29,7 +29,7 @@ def choose_device(
     if kind == "cpu":
         return torch.device("cpu")
     if kind != "cuda" or (index and not index.isdecimal()):
-        raise HeadlightError(f"--torch-device is '{asked}', but must be cpu, cuda or cuda:N.")
+        raise HeadlightError(f"--torch-device is '{asked}', but must be cpu, cuda, cuda:N or auto.")
     count = torch.cuda.device_count()
     if int(index or 0) >= count:
         raise HeadlightError(
@@ -63,7 +63,7 @@ def prepare_cpu() -> None:
 
 @functools.cache
 def _update_threads() -> int:
-    return min(max(1, int(usable_cores())), 16)
+    return min(max(1, int(own_cores())), 16)
 
 
 @contextlib.contextmanager

@@ -4,12 +4,13 @@ import sys
 from dataclasses import dataclass
 
 from trainer.config.resolve import DEMO, is_gym_id
-from trainer.config.run import RunConfig
+from trainer.config.run import RunConfig, Unmeasured
 from trainer.gyms.host import GymHost
 from trainer.gyms.recipe import Recipe
 from trainer.unity.build import find_player
 from trainer.unity.conversation import Terms
 from trainer.unity.host import UnityHost
+from trainer.unity.registry import fetch_build, is_registry_name
 from xorg.errors import HeadlightError
 
 DEMO_COMMAND = (sys.executable, "-P", "-m", "trainer.demo.player")
@@ -31,8 +32,9 @@ def host_for(config: RunConfig, factory: Factory = Factory()) -> UnityHost | Gym
             f"{', '.join(changed)}: only for Gymnasium environments. For Unity, set this on the "
             "agent or its sensor in the Editor."
         )
+    arguments = env.env_args
     if env.env_path is None:
-        if env.num_envs > 1 or env.env_args:
+        if env.num_envs > 1 or isinstance(env.num_envs, Unmeasured) or env.env_args:
             raise HeadlightError(
                 "The Unity Editor is one environment and takes no arguments. "
                 "--num-envs and --env-args need a build: add --env BUILD."
@@ -50,12 +52,15 @@ def host_for(config: RunConfig, factory: Factory = Factory()) -> UnityHost | Gym
             )
         options = config.gym_settings.model_dump()
         return GymHost(Recipe(env.env_path, options, factory.pickled, factory.import_paths))
+    elif is_registry_name(env.env_path):
+        build = fetch_build(env.env_path)
+        command, arguments = (build.player,), (*arguments, *build.arguments)
     else:
         command = (str(find_player(env.env_path)),)
     sent = engine.model_dump(exclude={"no_graphics", "no_graphics_monitor"})
     return UnityHost(
         command,
-        env.env_args,
+        arguments,
         Terms(sent, env.num_areas, env.float_image_order),
         env.listen,
         env.base_port,

@@ -1,8 +1,9 @@
 """The pool together with the displays that its workers draw on."""
 
 import math
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Self
 
 from trainer.config.presets import Traits
 from trainer.config.run import RunConfig
+from trainer.cores import own_cores
 from trainer.envs.logs import read_ends
 from trainer.envs.pool import Pool, PoolSettings
 from trainer.envs.restarts import RestartQuota
@@ -17,9 +19,11 @@ from trainer.envs.steps import Orders, Steps
 from trainer.gyms.host import GymHost
 from trainer.gyms.placement import Measurement, measure, place
 from trainer.results.console import Console
+from trainer.speed.sweep import Timing, sweep, time_random_actions
+from trainer.speed.verdict import EnvironmentKind
 from trainer.stopping import StopRequest
 from trainer.unity.host import EDITOR_PORT, UnityHost
-from xorg.capacity import usable_cores
+from xorg.capacity import usable_memory_bytes
 from xorg.displays import Display, Displays, open_displays
 from xorg.errors import HeadlightError
 from xorg.renderer import player_renderer
@@ -84,13 +88,11 @@ class Stage:
         if self._measured is None:
             return Traits()
         sides = [min(s.shape[:2]) for s in self._measured.spec.sensors if s.is_image]
-        return Traits(min(sides, default=None), self._measured.is_cheap, math.ceil(usable_cores()))
+        return Traits(min(sides, default=None), self._measured.is_cheap, math.ceil(own_cores()))
 
     def start(self, envs: int, placement: str = "auto", orders: Orders | None = None) -> None:
-        workers = envs
+        self._host, workers, where = self._spread(envs, placement)
         if isinstance(self._host, GymHost) and self._measured:
-            workers, in_process, where = place(self._measured, envs, usable_cores(), placement)
-            self._host = replace(self._host, envs=envs, in_process=in_process)
             cost_ms = 1000 * self._measured.step_s
             self._console.say(
                 f"Running {envs} x {self._host.recipe.name} {where}; a step takes {cost_ms:.2g} ms."
@@ -104,6 +106,31 @@ class Stage:
             self._console.say(
                 f"Listening on {self._host.address}:{EDITOR_PORT}. Press Play in the Unity Editor."
             )
+
+    @property
+    def kind(self) -> EnvironmentKind:
+        if isinstance(self._host, GymHost):
+            return "gym in the trainer" if self._host.in_process else "gym"
+        return "build" if self._host.command else "editor"
+
+    def sweep(
+        self, seconds: float, placement: str, up_to: int | None = None, orders: Orders | None = None
+    ) -> Iterator[Timing]:
+        """Times random actions before `start`, with a new pool for each number of environments."""
+
+        def measure(envs: int) -> Timing:
+            host, workers, _ = self._spread(envs, placement)
+            with tempfile.TemporaryDirectory(prefix="headlight-trial-") as logs:
+                settings = replace(
+                    self._settings, log_dir=Path(logs), workers=workers, quota=RestartQuota(0)
+                )
+                with Pool(host, settings, self._display_of, lambda _: None) as self.pool:
+                    if orders:
+                        self.pool.order(orders)
+                    return time_random_actions(self.pool, envs, seconds, self.judge_renderer)
+
+        yield from sweep(measure, own_cores(), usable_memory_bytes(), self._console.warn, up_to)
+        self._judged.clear()
 
     def revive_displays(self) -> None:
         """Restart any X server that has died, and the workers that drew on it."""
@@ -131,6 +158,13 @@ class Stage:
                 f"its display has {display.renderer}. See {log}. If it chose Vulkan, try "
                 "--env-args -force-glcore; to accept the CPU, pass --display software."
             )
+
+    def _spread(self, envs: int, placement: str) -> tuple[UnityHost | GymHost, int, str]:
+        """The host and the number of workers for so many environments, and that in words."""
+        if not (isinstance(self._host, GymHost) and self._measured):
+            return self._host, envs, ""
+        workers, in_process, where = place(self._measured, envs, own_cores(), placement)
+        return replace(self._host, envs=envs, in_process=in_process), workers, where
 
     def _display_of(self, worker: int) -> Display:
         return self.displays[worker % len(self.displays)]

@@ -2,24 +2,28 @@
 
 import random
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainer.config.resolve import Request
-from trainer.config.run import RunConfig
+from trainer.config.run import RunConfig, Unmeasured
 from trainer.hosts import Factory, host_for
 from trainer.lessons import Lessons
 from trainer.ranks.rank import Rank
 from trainer.results.console import Console
 from trainer.results.folder import RunFolder
+from trainer.speed.auto import best_num_envs, faster_device
+from trainer.speed.sweep import Interrupted
 from trainer.stage import DisplayChoice, Stage
 from trainer.stopping import StopRequest
 from xorg.errors import HeadlightError
 from xorg.preflight import quick_check
 
 if TYPE_CHECKING:
+    import torch
+
     from trainer.ranks.link import Link
     from trainer.results.checkpoint import Checkpoint
 
@@ -67,9 +71,17 @@ def train(
         stage = stack.enter_context(Stage(host, config, display, folder.logs, console, stop))
         traits = stage.size_up()
         # Settings that follow from a measurement must still be the same on every rank.
-        config = own(request.resolve(link.from_first(traits) if link else traits))
+        traits = link.from_first(traits) if link else traits
+        config = own(request.resolve(traits))
         lessons = Lessons(config, saved.values(), console.say)
-        if not stop:
+        if stop:
+            return folder.path
+        with suppress(Interrupted):
+            if isinstance(config.env_settings.num_envs, Unmeasured):
+                count = best_num_envs(stage, config, lessons.orders(), console.say)
+                count = link.from_first(count) if link else count
+                request.run["env_settings", "num_envs"] = (count, "--num-envs")
+                config = own(request.resolve(traits))
             lessons.announce()
             envs, placement = config.env_settings.num_envs, config.gym_settings.placement
             stage.start(envs, placement, lessons.orders())
@@ -98,24 +110,36 @@ def _checkpoints_in(folder: RunFolder, console: Console) -> dict[str, "Checkpoin
     return {name: newest_whole_checkpoint(folder.path / name, console.warn) for name in names}
 
 
+def _device_for(stage: Stage, run: _Run, console: Console) -> "torch.device":
+    from trainer.devices import choose_device
+
+    settings, gpu = run.config.torch_settings, stage.displays[0].gpu
+    uuid = gpu.uuid if gpu else run.display.gpus[0] if run.link and run.display.gpus else None
+    asked = settings.device
+    if settings.is_auto:
+        usual = choose_device(None, uuid, run.display.require_gpu, console.warn)
+        kind = faster_device(usual, stage.pool, run.config, console.say).type
+        asked = run.link.from_first(kind) if run.link else kind
+    return choose_device(asked, uuid, run.display.require_gpu, console.warn)
+
+
 def _train_on(stage: Stage, run: _Run, console: Console, stop: StopRequest) -> None:
     # torch takes seconds to import, so that is done while the players start.
     import torch
 
     from trainer.cast import Cast
-    from trainer.devices import choose_device, prepare_cpu
+    from trainer.devices import prepare_cpu
     from trainer.loop import run_loop
     from trainer.overlap import Overlap
     from trainer.results.reporter import Reporter
 
     config, link, env = run.config, run.link, run.config.env_settings
     prepare_cpu()
+    device = _device_for(stage, run, console)
+    if config.torch_settings.is_auto:
+        chosen = config.torch_settings.model_copy(update={"device": device.type})
+        config = config.model_copy(update={"torch_settings": chosen})
     torch.manual_seed(env.seed)
-    gpu = stage.displays[0].gpu
-    uuid = gpu.uuid if gpu else run.display.gpus[0] if link and run.display.gpus else None
-    device = choose_device(
-        config.torch_settings.device, uuid, run.display.require_gpu, console.warn
-    )
     cast = Cast(config, run.folder, run.saved, run.lessons, device, console)
     ranks = f" on each of {link.rank.size} ranks" if link else ""
     console.say(f"Training on {device}{ranks} with seed {env.seed}, into {run.folder.path}")

@@ -88,11 +88,13 @@ int nvmlDeviceGetMigMode(long handle, unsigned *current, unsigned *pending) {
 }
 
 int nvmlDeviceGetMemoryInfo(long handle, unsigned long long *total_free_used) {
-    total_free_used[0] = total_free_used[1] = 16ULL << 30;
+    total_free_used[0] = 16ULL << 30;
+    total_free_used[2] = (unsigned long long)setting("STAND_IN_USED_MIB", 0) << 20;
+    total_free_used[1] = total_free_used[0] - total_free_used[2];
     return is_listed("STAND_IN_MIG", handle) ? NO_PERMISSION : OK;
 }
 
 int nvmlDeviceGetUtilizationRates(long handle, unsigned *gpu_memory) {
-    gpu_memory[0] = 37;
+    gpu_memory[0] = is_listed("STAND_IN_IDLE", handle) ? 0 : 37;
     return is_listed("STAND_IN_MIG", handle) ? NOT_SUPPORTED : OK;
 }

@@ -3,12 +3,22 @@
 import difflib
 import ipaddress
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PlainSerializer, WrapValidator
 
 from trainer.config.behaviour import BehaviourSettings
-from trainer.config.fields import AnyCase, Count, Int32, Limit, Natural, Positive, Section, doc
+from trainer.config.fields import (
+    AnyCase,
+    Count,
+    Int32,
+    Limit,
+    Natural,
+    Positive,
+    Section,
+    doc,
+    fold_case,
+)
 from trainer.config.gym import GymSettings
 from trainer.config.parameters import Parameters
 from xorg.errors import HeadlightError
@@ -23,17 +33,38 @@ def _ip_address(text: str) -> str:
         raise ValueError("must be an IP address, such as 127.0.0.1 or 0.0.0.0") from None
 
 
+class Unmeasured(int):
+    """`auto` for a number. It counts as 1 until a measurement replaces it."""
+
+
+def _count_or_auto(value: Any, as_count: Any) -> Any:
+    if fold_case(value) == "auto":
+        return Unmeasured(1)
+    if isinstance(value, str) and value.strip()[:1].isalpha():
+        raise ValueError("must be a whole number, or auto")
+    return as_count(value)
+
+
+EnvCount = Annotated[
+    Count,
+    Field(le=4096),
+    WrapValidator(_count_or_auto),
+    PlainSerializer(lambda count: "auto" if isinstance(count, Unmeasured) else count),
+]
+
+
 class EnvSettings(Section):
     env_path: str | None = doc(
         None,
-        "A Unity build, 'demo', or a Gymnasium Id, module:Id or module:factory. "
+        "A Unity build or its name in the ML-Agents registry, 'demo', "
+        "or a Gymnasium Id, module:Id or module:factory. "
         "None waits for the Unity Editor.",
     )
     env_args: tuple[str, ...] = doc((), "Arguments for the player: the rest of the line.")
     base_port: Annotated[Count, Field(le=60_000)] = doc(
         5005, "Player N gets this port plus N, or a free one if that is taken."
     )
-    num_envs: Annotated[Count, Field(le=4096)] = doc(1, "Players or environments to run at once.")
+    num_envs: EnvCount = doc(1, "Players or environments to run at once; auto measures.")
     num_areas: Annotated[Count, Field(lt=2**31)] = doc(1, "Training areas in each player.")
     seed: Int32 = doc(-1, "Seeds the trainer and the players; -1 picks one.")
     lockstep: bool = doc(False, "Wait for every player at each step, so that a seeded run repeats.")
@@ -73,7 +104,13 @@ class CheckpointSettings(Section):
 
 
 class TorchSettings(Section):
-    device: str | None = doc(None, "cpu, cuda or cuda:N. None takes CUDA if it is there.")
+    device: str | None = doc(
+        None, "cpu, cuda or cuda:N; auto times both. None takes CUDA if it is there."
+    )
+
+    @property
+    def is_auto(self) -> bool:
+        return bool(fold_case(self.device) == "auto")
 
 
 class RunConfig(Section):

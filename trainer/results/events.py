@@ -16,18 +16,19 @@ from trainer.results.files import writing
 
 
 class EventFile:
-    def __init__(self, folder: Path, first_step: int, hyperparameters: str) -> None:
+    def __init__(self, folder: Path, first_step: int, hyperparameters: str = "") -> None:
         self._path = folder / f"events.out.tfevents.{time.time():.0f}.headlight.{os.getpid()}"
-        text = Summary.Value(tag="Hyperparameters/text_summary")
-        text.metadata.plugin_data.plugin_name = "text"
-        text.tensor.dtype = "DT_STRING"
-        text.tensor.string_val.append(f"```\n{hyperparameters}```".encode())
         self._unwritten = [
             Event(wall_time=time.time(), file_version="brain.Event:2"),
             # Makes TensorBoard forget what a killed run logged after its last checkpoint.
             _event(first_step + 1, session_log=SessionLog(status=SessionLog.START)),
-            _event(first_step, summary=Summary(value=[text])),
         ]
+        if hyperparameters:
+            text = Summary.Value(tag="Hyperparameters/text_summary")
+            text.metadata.plugin_data.plugin_name = "text"
+            text.tensor.dtype = "DT_STRING"
+            text.tensor.string_val.append(f"```\n{hyperparameters}```".encode())
+            self._unwritten.append(_event(first_step, summary=Summary(value=[text])))
 
     def write(
         self, step: int, scalars: Mapping[str, float], histograms: Mapping[str, Sequence[float]]

@@ -13,6 +13,7 @@ from trainer.envs.steps import Steps
 _CLIP_FRAMES = 150
 _CLIP_SIDE = 256
 _FRAME_MS = 80
+_MOST_CAMERAS = 4
 
 
 def viewable(frame: np.ndarray) -> np.ndarray:
@@ -26,16 +27,19 @@ def _is_camera(sensor: Sensor) -> bool:
 
 
 class Clip:
-    """The latest frames of one agent at a time, followed through whole episodes."""
+    """The latest frames of one agent at a time, followed through whole episodes.
+
+    Several cameras are shown side by side.
+    """
 
     def __init__(self, spec: BehaviourSpec) -> None:
-        self._camera = next((i for i, s in enumerate(spec.sensors) if _is_camera(s)), None)
-        self._frames: deque[np.ndarray] = deque(maxlen=_CLIP_FRAMES)
+        self._cameras = [i for i, s in enumerate(spec.sensors) if _is_camera(s)][:_MOST_CAMERAS]
+        self._frames: deque[list[np.ndarray]] = deque(maxlen=_CLIP_FRAMES)
         self._agent: int | None = None
         self._worker = 0
 
     def watch(self, steps: Steps) -> None:
-        if self._camera is None or (self._agent is not None and steps.worker != self._worker):
+        if not self._cameras or (self._agent is not None and steps.worker != self._worker):
             return
         entry = steps.ended
         if self._agent is not None:
@@ -43,7 +47,7 @@ class Clip:
                 return
             entry = int(found[0])
         if entry < len(steps.agent):
-            self._frames.append(viewable(steps.obs[self._camera][entry]).copy())
+            self._frames.append([viewable(steps.obs[i][entry]).copy() for i in self._cameras])
         # When the episode ends, go on with the first agent that decides.
         entry = max(entry, steps.ended)
         self._agent = int(steps.agent[entry]) if entry < len(steps.agent) else None
@@ -54,7 +58,12 @@ class Clip:
             self._agent = None
 
     def to_gif(self) -> bytes | None:
-        return gif_of(list(self._frames)) if self._frames else None
+        return gif_of(list(map(_side_by_side, self._frames))) if self._frames else None
+
+
+def _side_by_side(views: Sequence[np.ndarray]) -> np.ndarray:
+    height = max(map(len, views))
+    return np.hstack([np.pad(view, [(0, height - len(view)), (0, 0), (0, 0)]) for view in views])
 
 
 def gif_of(frames: Sequence[np.ndarray]) -> bytes:

@@ -11,6 +11,7 @@ from trainer.config.run import RunConfig
 from trainer.results.console import Console
 from trainer.results.files import write_atomically
 from trainer.results.folder import CONFIGURATION, RunFolder
+from trainer.speed.bookkeeper import Bookkeeper
 from trainer.stage import Stage
 from trainer.timers import Timers
 from xorg.errors import HeadlightError
@@ -41,6 +42,8 @@ class Reporter:
         self._begun_at: float | None = None
         self._shown_at = time.monotonic()
         self._names_checked = False
+        self._books: Bookkeeper | None = None
+        self._usage_shown_at = time.monotonic()
 
     def write_what_is_due(self) -> None:
         if not self._writes:
@@ -51,11 +54,20 @@ class Reporter:
             return
         if self._begun_at is None:
             self._begin()
+        elif self._books is None:
+            self._books = Bookkeeper(
+                self._config, self._folder, self._cast, self._stage, self.timers
+            )
+        else:
+            self._books.read(only_if_due=True)
         saved = False
         for record in self._cast.records.values():
             if record.summarise(only_if_due=True):
                 self._console.line(record.progress(), self._stage.renderer)
                 self._shown_at = time.monotonic()
+                if self._books:
+                    self._books.summarise()
+                    self._log_usage()
             saved |= record.save(only_if_due=True)
         if saved:
             self._write_status()
@@ -73,16 +85,20 @@ class Reporter:
             in_software = (
                 " (software)" if self._stage.displays[0].software and renderer != "none" else ""
             )
-            console.table(rows, f"renderer: {renderer}{in_software}")
+            usage = self._books.recent_lines() if self._books else []
+            console.table(rows, "\n".join([f"renderer: {renderer}{in_software}", *usage]))
         else:
             for row in rows:
                 console.line(row, renderer)
+            self._log_usage()
 
     def save_all(self) -> None:
         """One behaviour's failure does not keep the others from being saved."""
         self._console.end_table()
         if self._begun_at is None:
             return
+        if self._books:
+            self._books.close()
         errors = []
         for record in self._cast.records.values():
             try:
@@ -92,12 +108,16 @@ class Reporter:
                 errors.append(error)
         if errors:
             raise errors[0]
+        if self._books:
+            self._books.summarise()
         self._write_status()
 
     def conclude(self, *, with_pictures: bool) -> None:
         if self._begun_at is None:
             return
         self._check_names()
+        for line in self._books.conclusion() if self._books else ():
+            self._console.say(line)
         for record in self._cast.records.values():
             progress = record.progress()
             self._console.say(f"{progress.behaviour} ended at {', '.join(progress.figures()[:3])}")
@@ -116,6 +136,13 @@ class Reporter:
             text = to_yaml(self._config.model_copy(update={"checkpoint_settings": start}))
             write_atomically(self._folder.path / CONFIGURATION, text.encode())
         self._begun_at = time.monotonic()
+
+    def _log_usage(self) -> None:
+        is_due = time.monotonic() - self._usage_shown_at >= _LINE_AT_LEAST_EVERY_S
+        if self._books and is_due and not self._console.is_live:
+            self._usage_shown_at = time.monotonic()
+            for line in self._books.recent_lines():
+                self._console.say(line)
 
     def _check_names(self) -> None:
         if not self._names_checked and (unmatched := self._cast.unmatched_names()):
@@ -141,3 +168,5 @@ class Reporter:
         for name, content in (("training_status", status), ("timers", self.timers.as_tree())):
             text = json.dumps(content, indent=4)
             write_atomically(self._folder.logs / f"{name}.json", text.encode())
+        if self._books:
+            self._books.save()

@@ -7,7 +7,7 @@ from typing import Any
 import pynvml
 
 
-def _optional(call: Callable[..., Any], *arguments: Any, default: Any = None) -> Any:
+def optional(call: Callable[..., Any], *arguments: Any, default: Any = None) -> Any:
     # Consumer cards, MIG and old drivers each refuse a different set of calls.
     try:
         return call(*arguments)
@@ -17,16 +17,16 @@ def _optional(call: Callable[..., Any], *arguments: Any, default: Any = None) ->
 
 def _describe(index: int) -> dict[str, Any]:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    load = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    load = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
     return {
         "index": index,
         "name": pynvml.nvmlDeviceGetName(handle),
         "uuid": pynvml.nvmlDeviceGetUUID(handle),
         "bus_id": pynvml.nvmlDeviceGetPciInfo(handle).busId,
-        "capability": _optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
-        "display_active": bool(_optional(pynvml.nvmlDeviceGetDisplayActive, handle)),
-        "mig": bool(_optional(pynvml.nvmlDeviceGetMigMode, handle, default=[0])[0]),
+        "capability": optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
+        "display_active": bool(optional(pynvml.nvmlDeviceGetDisplayActive, handle)),
+        "mig": bool(optional(pynvml.nvmlDeviceGetMigMode, handle, default=[0])[0]),
         "memory_bytes": None if memory is None else memory.total,
         "load_percent": None if load is None else load.gpu,
     }
@@ -44,7 +44,7 @@ def _inventory() -> dict[str, Any]:
         return {
             "gpus": gpus,
             "driver": pynvml.nvmlSystemGetDriverVersion(),
-            "cuda": _optional(pynvml.nvmlSystemGetCudaDriverVersion),
+            "cuda": optional(pynvml.nvmlSystemGetCudaDriverVersion),
             "error": "; ".join(faults),
         }
     finally:

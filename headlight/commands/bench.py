@@ -1,0 +1,101 @@
+"""Time random actions on each display that works, with more and more environments."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from headlight.flags import environment_parser, parse_run
+from trainer.config.run import Unmeasured
+from trainer.results.console import Console
+from trainer.speed.bench import SOFTWARE, Bench, Rung, fastest, gain_over_software
+from trainer.speed.machine import describe_machine
+from trainer.speed.sweep import Timing
+from trainer.stage import DisplayChoice
+from trainer.stopping import StopRequest
+from xorg.errors import HeadlightError
+from xorg.gpus import find_gpus
+
+_LONGEST_S = 600
+_ROW = "{:<13}{:>10}{:>11}{:>12}  {}"
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = _parser()
+    request, options = parse_run(parser, argv)
+    if not 0 < options.seconds <= _LONGEST_S:
+        parser.error(f"--seconds must be above 0 and at most {_LONGEST_S}")
+    config = request.resolve()
+    asked = config.env_settings.num_envs
+    up_to = asked if options.num_envs and not isinstance(asked, Unmeasured) else None
+    display = DisplayChoice(options.display, options.gpus, options.require_gpu)
+    table = Console(quiet_stdout=options.json)
+
+    def show(rung: Rung, timing: Timing) -> None:
+        if timing.num_envs == 1:
+            table.say(_ROW.format("display", "--num-envs", "steps/s", "cores busy", "renderer"))
+        figures = (timing.num_envs, f"{timing.steps_per_s:,.0f}", f"{timing.busy_cores:.1f}")
+        table.say(_ROW.format(rung.display, *figures, rung.renderer))
+
+    with StopRequest() as stop:
+        notes = Console(quiet_stdout=True)
+        rungs = list(Bench(config, display, options.seconds, up_to, notes, stop, show).run())
+    if rungs[-1].display == "none" and rungs[-1].timings:
+        del rungs[:-1]  # it needs no display, so those that failed do not matter
+    if not any(rung.timings for rung in rungs):
+        if stop:
+            return stop.exit_code
+        raise HeadlightError("\n".join(["Nothing could be timed.", *_problems(rungs)]))
+    if options.json:
+        print(json.dumps(_as_json(config.env_settings.env_path, rungs), indent=2))
+    else:
+        table.say("\n".join(["", *_problems(rungs), *_conclusion(rungs)]))
+    return stop.exit_code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = environment_parser("bench", __doc__)
+    parser.epilog = (
+        "The number of environments doubles while that pays, or up to --num-envs. "
+        "--display picks one display. With no config and no --env, the demo runs."
+    )
+    add = parser.add_argument
+    add("--seconds", type=float, default=3.0, metavar="S", help="of each timing (default: 3)")
+    add("--json", action="store_true", help="print JSON instead of a table")
+    return parser
+
+
+def _problems(rungs: list[Rung]) -> list[str]:
+    """An environment's own failure is told in full. Preflight tells more of a display's."""
+    displays: dict[str, list[str]] = {}
+    for rung in (rung for rung in rungs if rung.problem):
+        _, named, reason = rung.problem.partition(f"Display: not {rung.display}: ")
+        short = reason.splitlines()[0] if named and len(rungs) > 1 else rung.problem
+        displays.setdefault(short, []).append(rung.display)
+    return [f"Not on {', '.join(names)}: {reason}" for reason, names in displays.items()]
+
+
+def _conclusion(rungs: list[Rung]) -> list[str]:
+    timed = [rung for rung in rungs if rung.timings]
+    best, lines = fastest(timed), []
+    if (gain := gain_over_software(timed)) is not None:
+        lines.append(f"The best other display gives {gain:.1f}x the speed of Xvfb in software.")
+    elif best.display == SOFTWARE and len(rungs) > 1:
+        lines.append("No hardware display works here; `headlight preflight` says why.")
+    flags = f"--display {best.display} --num-envs {best.best.num_envs}"
+    return [*lines, f"Best: {flags}, at {best.best.steps_per_s:,.0f} steps/s."]
+
+
+def _as_json(env: str | None, rungs: list[Rung]) -> dict[str, Any]:
+    timed = [rung for rung in rungs if rung.timings]
+    best = fastest(timed)
+    return {
+        "env": env,
+        "machine": describe_machine(find_gpus().gpus),
+        "displays": [
+            vars(rung) | {"timings": [timing._asdict() for timing in rung.timings]}
+            for rung in rungs
+        ],
+        "best": {"display": best.display, **best.best._asdict()},
+        "gain_over_software": gain_over_software(timed),
+    }

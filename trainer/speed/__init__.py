@@ -1,0 +1,1 @@
+"""Where a run's time goes, and the measurements behind `auto` and `headlight bench`."""

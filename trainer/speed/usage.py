@@ -1,0 +1,81 @@
+"""What a stretch of a run spent, and how that is shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+ACTIVITIES = ("waiting", "acting", "updating", "saving")
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Totals, so that one reading less an earlier one is the stretch between them."""
+
+    steps: int = 0
+    seconds: Mapping[str, float] = field(default_factory=dict)  # the loop's, by activity
+    decoding_s: float = 0.0  # summed over workers, which decode while the loop does anything
+    cpu_s: Mapping[str, float] = field(default_factory=dict)  # by kind of process
+    gpu_samples: int = 0
+    gpu_load_sum: float = 0.0
+    gpu_memory_bytes: int | None = None  # the latest, not a total
+
+    def __sub__(self, earlier: "Usage") -> "Usage":
+        return replace(
+            self,
+            steps=self.steps - earlier.steps,
+            seconds=_less(self.seconds, earlier.seconds),
+            decoding_s=self.decoding_s - earlier.decoding_s,
+            cpu_s=_less(self.cpu_s, earlier.cpu_s),
+            gpu_samples=self.gpu_samples - earlier.gpu_samples,
+            gpu_load_sum=self.gpu_load_sum - earlier.gpu_load_sum,
+        )
+
+    @property
+    def wall_s(self) -> float:
+        return sum(self.seconds.values())
+
+    def per_s(self, amount: float) -> float:
+        return amount / self.wall_s if self.wall_s else 0.0
+
+    def share(self, activity: str) -> float:
+        return self.per_s(self.seconds.get(activity, 0.0))
+
+    @property
+    def cores(self) -> dict[str, float]:
+        return {kind: self.per_s(seconds) for kind, seconds in self.cpu_s.items()}
+
+    @property
+    def busy_cores(self) -> float:
+        return sum(self.cores.values())
+
+    @property
+    def gpu_load(self) -> float | None:
+        """From 0 to 1."""
+        return self.gpu_load_sum / self.gpu_samples if self.gpu_samples else None
+
+    def scalars(self) -> dict[str, float]:
+        """For TensorBoard."""
+        scalars = {f"Time/{name.title()} (%)": 100 * self.share(name) for name in ACTIVITIES}
+        scalars["Time/Steps per Second"] = self.per_s(self.steps)
+        scalars |= {f"CPU/{kind.title()} (cores)": cores for kind, cores in self.cores.items()}
+        scalars["CPU/Decoding (cores)"] = self.per_s(self.decoding_s)
+        if self.gpu_load is not None:
+            scalars["GPU/Load (%)"] = 100 * self.gpu_load
+        if self.gpu_memory_bytes is not None:
+            scalars["GPU/Memory (GiB)"] = self.gpu_memory_bytes / GIB
+        return scalars
+
+    def lines(self, usable_cores: float) -> list[str]:
+        split = ", ".join(f"{name} {self.share(name):.0%}" for name in ACTIVITIES)
+        by_kind = ", ".join(f"{kind} {cores:.2f}" for kind, cores in self.cores.items())
+        cpu = f"CPU: {self.busy_cores:.1f} of {usable_cores:g} cores ({by_kind})"
+        if self.decoding_s:
+            cpu += f"; decoding takes {self.per_s(self.decoding_s):.2f}"
+        gpu = [] if self.gpu_load is None else [f"{self.gpu_load:.0%} busy"]
+        if self.gpu_memory_bytes is not None:
+            gpu.append(f"{self.gpu_memory_bytes / GIB:.1f} GiB in use")
+        return [f"Time: {split}", cpu, *([f"GPU: {', '.join(gpu)}"] if gpu else [])]
+
+
+def _less(now: Mapping[str, float], then: Mapping[str, float]) -> dict[str, float]:
+    return {name: total - then.get(name, 0.0) for name, total in now.items()}
