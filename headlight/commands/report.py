@@ -1,0 +1,33 @@
+"""Write one self-contained HTML page of one or more runs, side by side."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from xorg.errors import HeadlightError
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="headlight report", description=__doc__)
+    add = parser.add_argument
+    add("runs", nargs="+", metavar="RUN", help="a run's folder, or its id under ./results")
+    add(
+        "--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html"
+    )
+    options = parser.parse_args(argv)
+
+    # After --help, since these import matplotlib and TensorBoard.
+    from trainer.report.page import report_html
+    from trainer.report.runs import read_runs
+    from trainer.results.console import Console
+
+    page = report_html(read_runs(options.runs, Console().warn))
+    try:
+        options.out.parent.mkdir(parents=True, exist_ok=True)
+        options.out.write_bytes(page)
+    except OSError as error:
+        raise HeadlightError(
+            f"Cannot write {options.out}: {error.strerror}. Give --out a file that you can write."
+        ) from None
+    print(options.out)
+    return 0
