@@ -1,7 +1,8 @@
 VENV := .venv
 ARGS ?=
+PEER ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/headlight-peer
 
-.PHONY: demo test lint setup setup-dev setup-bench
+.PHONY: demo test lint bench bench-compare setup setup-dev setup-bench
 
 demo: setup
 	$(VENV)/bin/headlight train --run-id demo --force $(ARGS)
@@ -14,6 +15,18 @@ lint: setup-dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+bench: setup $(PEER)/bin/mlagents-learn
+	$(VENV)/bin/python -m benchmarks.targets $(PEER) $(ARGS)
+
+bench-compare: setup
+	$(VENV)/bin/python -m benchmarks.compare $(or $(BASE),$(error Name a commit: make bench-compare BASE=main)) $(ARGS)
+
+# The official trainer needs an old Python and old libraries, so it lives apart.
+$(PEER)/bin/mlagents-learn:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or set PEER to an environment that has mlagents 1.1.0." >&2; exit 1; }
+	micromamba create --yes --prefix $(PEER) --channel conda-forge python=3.10.12 pip
+	$(PEER)/bin/pip install mlagents==1.1.0 torch==2.2.2 'setuptools<70'
 
 setup:
 	@scripts/setup.sh $(VENV)

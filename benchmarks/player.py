@@ -1,16 +1,17 @@
 """A player cheap enough not to hide the trainer: every observation is encoded ahead of time.
 
-Agents walk on a grid to a target. The player keeps the clock and the score itself, so every
-trainer is measured in the same way.
+Agents walk on a grid to a target. The player keeps the clock and the score itself, in a trace,
+so every trainer is measured in the same way.
 """
 
 import contextlib
-import json
+import os
 import time
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.trace import Tracer
 from trainer.unity import client
 from trainer.unity.messages import COMMAND_RESET
 
@@ -36,19 +37,23 @@ def observation_at(offset, camera):
     return client.vector_observation([*offset, *np.sin(offset), *np.cos(offset), *np.abs(offset)])
 
 
-def play(connection, options):
-    random = np.random.default_rng(connection.terms.seed)
+def play(options):
     offsets = [np.array(cell) - REACH for cell in np.ndindex(SIDE, SIDE)]
     seen = [[observation_at(offset, options.camera)] for offset in offsets]
     starts = np.array([offset for offset in offsets if np.abs(offset).sum() > 2])
+    tracer = options.trace and Tracer(options.trace, float(os.environ["WALKER_LAUNCHED_AT"]))
+    if tracer:
+        tracer.wait_for_players(options.together)
+    connection = client.Client(options.mlagents_port)
+    random = np.random.default_rng(connection.terms.seed)
     offset = random.choice(starts, options.agents)
-    age, reward = np.zeros(options.agents, int), np.zeros(options.agents)
+    # The official trainer learns as episodes end, so ending together would make it do so in bursts.
+    age, reward = random.integers(MAX_STEPS, size=options.agents), np.zeros(options.agents)
     connection.announce(GROUP, *((0, [len(MOVES)]) if options.camera else (2, [])))
 
     def cells():
         return ((offset + REACH) @ (SIDE, 1)).tolist()
 
-    steps, episodes, began, began_cpu = 0, [], None, 0.0
     while True:
         add = connection.agents(GROUP).add
         for agent, (cell, earned) in enumerate(zip(cells(), reward.tolist(), strict=True)):
@@ -56,8 +61,6 @@ def play(connection, options):
         reply = connection.exchange()
         if reply.command == COMMAND_RESET:
             continue
-        if began is None:
-            began, began_cpu = time.monotonic(), time.process_time()
         actions = reply.agent_actions[GROUP].value
         if options.camera:
             moves = MOVES[[action.discrete_actions[0] for action in actions]]
@@ -66,10 +69,9 @@ def play(connection, options):
             moves = (np.sign(pushes) * (np.abs(pushes) > 0.25)).astype(int)
         offset = (offset - moves).clip(-REACH, REACH)
         age += 1
-        steps += options.agents
         arrived = ~offset.any(axis=1)
         reward = np.where(arrived, 1.0, 0.0) - 1 / MAX_STEPS
-        add, at = connection.agents(GROUP).add, cells()
+        add, at, returns = connection.agents(GROUP).add, cells(), []
         for agent in np.flatnonzero(arrived | (age >= MAX_STEPS)).tolist():
             add(
                 id=agent,
@@ -78,19 +80,12 @@ def play(connection, options):
                 max_step_reached=not arrived[agent],
                 observations=seen[at[agent]],
             )
-            episodes.append((steps, float(arrived[agent] - age[agent] / MAX_STEPS)))
+            returns.append(float(arrived[agent] - age[agent] / MAX_STEPS))
             offset[agent], age[agent], reward[agent] = starts[random.integers(len(starts))], 0, 0
+        if tracer:
+            tracer.step(options.agents, returns)
         if options.wait_ms:
             time.sleep(options.wait_ms / 1000)
-        if options.score and steps >= options.steps:
-            score = {
-                "steps_per_s": steps / (time.monotonic() - began),
-                "player_share": (time.process_time() - began_cpu) / (time.monotonic() - began),
-                "mean_return": np.mean([total for _, total in episodes]),
-                "final_return": np.mean([total for at, total in episodes if at > 0.8 * steps]),
-            }
-            options.score.write_text(json.dumps(score))
-            options.score = None
 
 
 def main():
@@ -98,11 +93,11 @@ def main():
     parser.add_argument("--agents", type=int, default=16)
     parser.add_argument("--camera", type=int, default=0, help="frame side; 0 sends vectors")
     parser.add_argument("--wait-ms", type=float, default=0, help="sleep this long at each step")
-    parser.add_argument("--score", type=Path, help="written once --steps have been taken")
-    parser.add_argument("--steps", type=int, default=0)
+    parser.add_argument("--trace", type=Path, help="a folder for the record of every step")
+    parser.add_argument("--together", type=int, default=1, help="start once so many are ready")
     options = parser.parse_args()
     with contextlib.suppress(client.TrainerGone):
-        play(client.Client(options.mlagents_port), options)
+        play(options)
 
 
 if __name__ == "__main__":

@@ -1,54 +1,93 @@
-"""headlight and mlagents-learn in alternation, on the same player, YAML and seeds."""
+"""One measurement of headlight or of the official package, on the same player, YAML and seed."""
 
-import argparse
-import json
+import sys
 import tempfile
+import time
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 
 import yaml
 
-from benchmarks.running import HEADLIGHT, ROOT, player_executable, print_table, run_measured
+from benchmarks.running import HEADLIGHT, ROOT, player_executable, run_measured
+from benchmarks.trace import Trace
 
-PLAYER_ARGUMENTS = {"cameras": ["--camera", 84], "vectors": [], "vectors-batch-64": []}
-
-
-def measure(trainer, work, seed, folder):
-    config, score = ROOT / "benchmarks" / "configs" / f"{work}.yaml", folder / "score.json"
-    # A little short of the end, where one trainer may stop a message before the other.
-    steps = yaml.safe_load(config.read_text())["behaviors"]["Walker"]["max_steps"] - 64
-    score.unlink(missing_ok=True)
-    command = [*trainer, config, "--env", player_executable(folder), "--seed", seed, "--force"]
-    command += ["--results-dir", folder, "--torch-device", "cpu", "--env-args"]
-    command += [*PLAYER_ARGUMENTS[work], "--score", score, "--steps", steps]
-    wall_s, memory = run_measured(command, folder / "trainer.log")
-    return json.loads(score.read_text()) | {"wall_s": wall_s, "memory_mib": memory}
+OURS, OFFICIAL = "headlight", "official"
+# Trainers count steps a little differently, so each is asked for more than is looked at.
+_SPARE_STEPS = 64
+# The official trainer fails on a port that is taken, so keep clear of other runs' defaults.
+_BASE_PORT = 15005
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mlagents_learn", type=Path, help="the path of the official command")
-    parser.add_argument("--work", nargs="+", choices=PLAYER_ARGUMENTS, default=PLAYER_ARGUMENTS)
-    parser.add_argument("--seeds", type=int, default=3)
-    options = parser.parse_args()
-    trainers = {"headlight": [*HEADLIGHT, "train"], "mlagents-learn": [options.mlagents_learn]}
+@dataclass(frozen=True)
+class Scene:
+    agents: int = 16
+    camera: int = 0
+    players: int = 1
+    wait_ms: float = 0
 
-    rows = []
-    for work in options.work:
-        runs = {name: [] for name in trainers}
-        for seed in range(1, options.seeds + 1):
-            for name, trainer in trainers.items():
-                with tempfile.TemporaryDirectory() as folder:
-                    runs[name].append(measure(trainer, work, seed, Path(folder)))
-                print(work, name, seed, runs[name][-1], flush=True)
-        ours, theirs = ({key: median(r[key] for r in rs) for key in rs[0]} for rs in runs.values())
-        formats = {"steps_per_s": ",.0f", "mean_return": ".3f", "final_return": ".3f"}
-        formats["memory_mib"] = ",.0f"
-        pairs = [f"{ours[key]:{form}} / {theirs[key]:{form}}" for key, form in formats.items()]
-        rows.append([work, f"{ours['steps_per_s'] / theirs['steps_per_s']:.1f}x", *pairs])
-    header = ["Work", "Speed", "Steps/s", "Mean return", "Final return", "Peak MiB"]
-    print_table(header, rows)
+    def arguments(self, trace):
+        looks = ["--agents", self.agents, "--camera", self.camera, "--wait-ms", self.wait_ms]
+        return [*looks, "--together", self.players, "--trace", trace]
 
 
-if __name__ == "__main__":
-    main()
+@dataclass(frozen=True)
+class Rig:
+    peer: Path  # the official package's environment
+    device: str
+    scale: float = 1.0  # of every timed span
+
+    def random_actions(self, who, scene, steps):
+        programs = {
+            OURS: [sys.executable, "-P", ROOT / "benchmarks/random_ours.py"],
+            OFFICIAL: [self.peer / "bin/python", "-I", ROOT / "benchmarks/random_official.py"],
+        }
+        steps = round(steps * self.scale)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            command = [*programs[who], player_executable(folder), steps + _SPARE_STEPS]
+            command += [scene.players, *scene.arguments(folder)]
+            run_measured(command, folder / "log", weighs=False)
+            return {"steps_per_s": Trace(folder).steps_per_s(steps // 5, steps)}
+
+    def train(self, who, work, scene, seed, *, weighs=False):
+        config = yaml.safe_load((ROOT / "benchmarks/configs" / f"{work}.yaml").read_text())
+        settings = config["behaviors"]["Walker"]
+        first, last = timed_span(settings, self.scale)
+        settings["max_steps"] = last + _SPARE_STEPS
+        trainers = {
+            # The official trainer starts no display, and this player needs none.
+            OURS: [*HEADLIGHT, "train", "--display", "none"],
+            OFFICIAL: [self.peer / "bin/mlagents-learn"],
+        }
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "config.yaml").write_text(yaml.safe_dump(config))
+            command = [*trainers[who], folder / "config.yaml", "--env", player_executable(folder)]
+            command += ["--seed", seed, "--num-envs", scene.players, "--results-dir", folder]
+            command += ["--torch-device", self.device, "--base-port", _BASE_PORT]
+            command += ["--env-args", *scene.arguments(folder)]
+            began = time.time()
+            _, memory = run_measured(command, folder / "log", weighs=weighs)
+            trace = Trace(folder)
+        return {
+            "steps": last,
+            "steps_per_s": trace.steps_per_s(first, last),
+            "return": trace.mean_return(last // 2, last),
+            "start_s": trace.at[0] - began - trace.own_start_s,
+            **({"memory_mib": memory} if weighs else {}),
+        }
+
+
+def timed_span(settings, scale):
+    """The steps between which a trainer is in its steady state.
+
+    For PPO they lie midway between updates, so the span holds as many updates as buffers, even
+    for a trainer that updates late or beside its collection.
+    """
+    hyper, most = settings["hyperparameters"], settings["max_steps"]
+    if settings["trainer_type"] == "ppo":
+        buffer = hyper["buffer_size"]
+        first = 3 * buffer // 2
+        return first, first + buffer * max(1, round(scale * (most - first) / buffer))
+    first = hyper["buffer_init_steps"] + 512
+    return first, first + round(scale * (most - first))
