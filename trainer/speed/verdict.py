@@ -1,6 +1,5 @@
 """What limits a run, the most that mending it could gain, and what to try. No state, no I/O."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,6 +10,7 @@ _FULL = 0.85  # of the cores, or of a GPU's time
 _IDLE_GPU = 0.3
 _WORTH_OVERLAPPING = 0.15
 _TRAINING_TIME_SCALE = 20
+_BOLDEST_STEP = 8  # times the present number of environments
 # Weights times batch size. Below it, launching a GPU's kernels costs about what they save.
 _PRODUCTS_WORTH_A_GPU = 2**25
 _TOO_SMALL = "This network is too small to gain from a GPU."
@@ -118,7 +118,7 @@ def _waiting(usage: Usage, setup: Setup) -> Verdict:
     # More environments help only until the cores, or the GPU, are full.
     room = min(setup.cores / max(usage.busy_cores, 0.01), 1 / max(usage.gpu_load or 0, 0.01))
     gain = min(gain, room)
-    count = min(math.ceil(setup.num_envs * gain - 1e-6), 8 * setup.num_envs)
+    count = max(round(setup.num_envs * min(gain, _BOLDEST_STEP)), setup.num_envs + 1)
     finding = f"{waits}, with {setup.cores - usage.busy_cores:.1f} of {setup.cores:g} cores idle."
     advice = f"Try --num-envs {count}, or --num-envs auto."
     if setup.lockstep and setup.num_envs > 1:
