@@ -123,6 +123,9 @@ class Cast:
         is_timed = self._device.type == "cpu" and self._config.env_settings.lockstep
         if has_bfloat16(self._device) and not is_timed:
             reduce_precision(behaviour.learner.networks(), self._device)
+        for name in behaviour.learner.signals:
+            if settings.reward_signals.named[name].network_settings.memory:
+                self._console.warn(f"The {name} signal has no memory; that key does nothing.")
         self._give_lessons(behaviour)
         if settings.self_play and not inference:
             self.sparring[spec.name] = behaviour.other_parts["self_play"] = Sparring(

@@ -124,13 +124,18 @@ def test_vulkan_sees_the_gpu(inventory):
     assert inventory.gpus[0].uuid.removeprefix("GPU-") in result.stdout
 
 
-def test_demo_trains_on_cuda_from_gpu_frames(tmp_path):
-    flags = ("--num-envs=2", "--max-steps=30000", "--run-id=gpu", f"--results-dir={tmp_path}")
-    result = headlight("train.txt", "train", *flags, timeout_s=180)
+@pytest.mark.parametrize(
+    ("trainer", "steps"), [("ppo", 30_000), ("poca", 6000), ("sac", 4000), ("dqn", 4000)]
+)
+def test_demo_trains_on_cuda_from_gpu_frames(tmp_path, trainer, steps):
+    flags = ("--num-envs=2", f"--max-steps={steps}", "--run-id=gpu", f"--results-dir={tmp_path}")
+    result = headlight(f"{trainer}.txt", "train", f"--trainer={trainer}", *flags, timeout_s=180)
     output = result.stdout + result.stderr
     assert result.returncode == 0, output
     assert "Training on cuda" in output
     assert "SOFTWARE" not in output
+    for fallback in ("No CUDA graph", "Pinned memory is not used", "stays in float32"):
+        assert fallback not in output
     assert list(tmp_path.glob("gpu/*.onnx"))
     for curve in tmp_path.glob("gpu/*/curve.png"):
-        shutil.copy(curve, REPORT)
+        shutil.copy(curve, REPORT / f"{trainer}-curve.png")

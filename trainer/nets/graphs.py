@@ -21,6 +21,8 @@ class CudaRecorder:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        # Its graphs share their working memory: one runs at a time, and results are copied out.
+        self._pool = torch.cuda.graph_pool_handle()
 
     def record(self, work: Callable[[], Tensors]) -> tuple[Callable[[], None], Tensors]:
         """A function that repeats the work, and the tensors that it writes its results to."""
@@ -35,7 +37,7 @@ class CudaRecorder:
             finally:
                 torch.cuda.set_sync_debug_mode("default")
         torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
             outputs = work()
         return graph.replay, outputs
 

@@ -1,0 +1,73 @@
+"""What ranks pay to work together. Run: torchrun --nproc-per-node 2 -m benchmarks.rank_costs"""
+
+import time
+from statistics import median
+
+import numpy as np
+import torch
+
+from benchmarks.running import print_table
+from trainer.behaviour import Behaviour
+from trainer.config.behaviour import BehaviourSettings
+from trainer.devices import choose_device, prepare_cpu
+from trainer.envs.spec import BehaviourSpec, Sensor
+from trainer.learners.on_policy import Targets
+from trainer.ranks.council import Report
+from trainer.ranks.link import Link
+from trainer.ranks.rank import Rank
+from trainer.store import Windows
+from trainer.tally import Tally
+
+SENSORS = {"vectors": Sensor("state", (64,)), "cameras": Sensor("camera", (84, 84, 3), "uint8")}
+BATCH_SHARES = (1024, 128, 16)  # the default batch on 1, 8 and 64 ranks
+
+
+def milliseconds(work, device, link, repeats=30):
+    times = []
+    while len(times) < repeats:
+        link.total([0])
+        began = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(1000 * (time.perf_counter() - began))
+    return f"{median(times):.2f}"
+
+
+def costs_of(name, sensor, device, link):
+    spec = BehaviourSpec(name, (sensor,), 0, (5,))
+    learner = Behaviour(spec, BehaviourSettings(), device, seed=0).learner
+    store, gradient = learner.store, learner.optimiser.gradient
+    rows = store.extend(BATCH_SHARES[0])[:, None]
+    store["allowed"][:] = True
+    targets = Targets(np.ones(len(rows), "f4"), np.ones((len(rows), 1), "f4"))
+    for size in BATCH_SHARES:
+        batch = store, Windows(rows[:size], np.ones((size, 1), bool)), targets, 0.2, 0.01
+        spent = milliseconds(lambda b=batch: learner.differentiate(*b), device, link, repeats=7)
+        yield f"{name}: the gradient of {size} steps", spent
+    spent = milliseconds(lambda: link.combine(gradient, 0.5), device, link)
+    yield f"{name}: summing it, {gradient.nbytes / 1e6:.2f} MB", spent
+
+
+def main():
+    prepare_cpu()
+    rank = Rank.from_environment()
+    asked = f"cuda:{rank.local_number}" if torch.cuda.device_count() >= rank.local_size else "cpu"
+    device = choose_device(asked, None, False, print)
+    report = Report(Tally(1000, [0.5] * 100, [], [10] * 100, [], [0.5] * 100), {}, 1000)
+    with Link(rank) as link:
+        rows = [
+            ("A round of counts", milliseconds(lambda: link.total([0, 0]), device, link)),
+            (
+                "A meeting, 100 episodes each",
+                milliseconds(lambda: link.gather(report), device, link),
+            ),
+        ]
+        for name, sensor in SENSORS.items():
+            rows += costs_of(name, sensor, device, link)
+    if rank.number == 0:
+        print_table([f"On {rank.size} ranks, {device.type}", "ms"], rows)
+
+
+if __name__ == "__main__":
+    main()
