@@ -182,6 +182,7 @@ if [ "$use_gpu" = yes ]; then
 fi
 if [ "$failures" -gt 0 ]; then
     printf '\nTraining cannot start. Mend the host, then run this again.\n' >&2
+    [ "$use_gpu" = no ] || echo "On Ubuntu, sudo scripts/setup-vm.sh installs what is missing." >&2
     exit 1
 fi
 

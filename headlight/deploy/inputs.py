@@ -1,7 +1,7 @@
 """Gathers the files that a run reads, as they will lie in its working folder on the host."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from trainer.config.document import QuotedText, read_document
 from trainer.config.resolve import DEMO, is_gym_id
 from trainer.config.run import RunConfig
 from trainer.unity.build import find_player
+from trainer.unity.recording import recording_files
 from xorg.errors import HeadlightError
 
 
@@ -72,13 +73,10 @@ class Inputs:
                 self._add_files_named_in(value)
 
     def _add_recordings(self, path: Path) -> str:
-        if not path.is_dir():
-            return self._add(path)
-        if not (recordings := sorted(path.glob("*.demo"))):
-            raise HeadlightError(f"demo_path: {path} holds no .demo file. Check the path.")
-        for recording in recordings:
-            self._add(recording, path)
-        return _name_on_host(path, path)
+        anchor = path if path.is_dir() else path.parent
+        for recording in recording_files(path):
+            self._add(recording, anchor)
+        return _name_on_host(path, anchor)
 
     def _add_modules(self, dotted_names: Iterable[str]) -> None:
         for top in {name.replace(":", ".").partition(".")[0] for name in dotted_names}:
@@ -93,7 +91,7 @@ class Inputs:
 
 
 def files_of_run(folder: Path) -> dict[str, Parcel]:
-    visible: Iterator[Path] = (path for path in files_in(folder) if not path.name.startswith("."))
+    visible = (path for path in files_in(folder) if not path.name.startswith("."))
     return {str(path.relative_to(folder)): Parcel.of(path) for path in visible}
 
 

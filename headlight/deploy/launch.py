@@ -24,6 +24,12 @@ from xorg.signatures import with_advice
 Say = Callable[[str], None]
 ImageSource = Callable[[APIClient, Say], str]
 
+# The preflight's fixes speak of Compose's settings.
+_IN_DEPLOYS_TERMS = {
+    "HEADLIGHT_CUDA": "In place of HEADLIGHT_CUDA, pass --build-arg CUDA=cu126 or cu130.",
+    "HEADLIGHT_SHM_SIZE": "In place of HEADLIGHT_SHM_SIZE, pass --shm-size.",
+}
+
 
 def launch(host: Host, job: Job, get_image: ImageSource, console: Console, *, check: bool) -> str:
     """Returns the run's state."""
@@ -108,4 +114,7 @@ def _preflight(engine: APIClient, image: str, job: Job) -> None:
         raise HeadlightError(with_advice(f"The preflight failed: {pipes.errors.strip()}")) from None
     report.print_table([Check(**row) for row in found["checks"]], found["seconds"])
     if not found["ok"]:
-        raise HeadlightError("Nothing was started. Mend the above on the host, and deploy again.")
+        notes = [note for setting, note in _IN_DEPLOYS_TERMS.items() if setting in str(found)]
+        raise HeadlightError(
+            " ".join(["Nothing was started. Mend that, and deploy again.", *notes])
+        )

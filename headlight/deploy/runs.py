@@ -67,12 +67,12 @@ class Run:
         text = self.engine.logs(
             self.container, timestamps=True, tail="all" if tail is None else tail, since=after
         )
-        return [line for line in _lines(text) if line.time > (after or 0)]
+        return list(_lines(text, after))
 
     def follow(self, after: float | None) -> Iterator[Line]:
         """Until the container next exits."""
         for part in self.engine.logs(self.container, timestamps=True, stream=True, since=after):
-            yield from (line for line in _lines(part) if line.time > (after or 0))
+            yield from _lines(part, after)
 
     def start(self) -> float:
         """Returns the host's time at the start."""
@@ -148,8 +148,13 @@ def _seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
-def _lines(data: bytes) -> Iterator[Line]:
-    for line in data.decode(errors="replace").split("\n"):
+def _lines(data: bytes, after: float | None) -> Iterator[Line]:
+    time = 0.0
+    for line in filter(None, data.decode(errors="replace").split("\n")):
         timestamp, _, text = line.partition(" ")
-        if timestamp:
-            yield Line(_seconds(timestamp), text)
+        try:
+            time = _seconds(timestamp)
+        except ValueError:
+            text = line  # Docker's own complaint, as about a log that a power cut damaged
+        if after is None or time > after:
+            yield Line(time, text)

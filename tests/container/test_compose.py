@@ -5,10 +5,12 @@ import os
 import shutil
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.container.engine import REPO, call, succeeds
+from tests.headlight.deploy.sshd import closed_port
 from tests.xorg.stand_ins import wait_until
 from xorg.displays import open_displays
 from xorg.signatures import explain
@@ -50,8 +52,8 @@ def checkout(image, tmp_path):
     client = next((client for client in clients if succeeds(*client, "version")), None)
     if client is None:
         pytest.skip("there is no Compose client")
-    for name in ("docker-compose.yml", "docker-compose.host.yml", "preflight.sh"):
-        shutil.copy(REPO / name, tmp_path)
+    for path in (*REPO.glob("docker-compose*.yml"), REPO / "preflight.sh"):
+        shutil.copy(path, tmp_path)
     shutil.copy(REPO / ".env.example", tmp_path / ".env")
     (tmp_path / "offline.yml").write_text(OVERRIDE)
     (tmp_path / "configs").mkdir()
@@ -109,6 +111,39 @@ def test_stop_saves_and_up_resumes(checkout):
 
     checkout.compose("up", "--detach", "train-cpu")
     assert wait_until(lambda: "resum" in logs().lower(), 120), logs()
+
+
+def test_ranks_share_a_run(checkout):
+    result = checkout.compose(
+        *("up", "--exit-code-from=train-all-gpus", "train-all-gpus"),
+        HEADLIGHT_RANKS="2",
+        HEADLIGHT_DISPLAY="xorg-dummy",
+        HEADLIGHT_ARGS="--max-steps 1000",
+    )
+    assert "on each of 2 ranks" in result.stdout and result.stdout.count("Display: using") == 1
+    assert list(checkout.folder.glob("results/ppo/*.onnx"))
+
+
+def test_two_machines_share_a_run(checkout):
+    checkout.files.append("docker-compose.nodes.yml")
+    shared = {
+        "HEADLIGHT_NODES": "2",
+        "HEADLIGHT_RANKS": "1",
+        "HEADLIGHT_FIRST_NODE": "127.0.0.1",
+        "HEADLIGHT_FIRST_NODE_PORT": str(closed_port()),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HEADLIGHT_DISPLAY": "none",
+        "HEADLIGHT_ARGS": "--env CartPole-v1 --max-steps 2000",
+    }
+
+    def machine(number):
+        own = {"HEADLIGHT_NODE_RANK": number, "HEADLIGHT_RESULTS": f"./results-{number}"}
+        return checkout.compose("run", "--rm", "-T", "train-all-gpus", **shared, **own).stdout
+
+    with ThreadPoolExecutor(2) as pool:
+        first, _ = pool.map(machine, "01")
+    assert "on each of 2 ranks" in first
+    assert [path.parts[-3] for path in checkout.folder.glob("*/ppo/*.onnx")] == ["results-0"]
 
 
 def test_preflight_service_pictures_the_players_cameras(checkout):

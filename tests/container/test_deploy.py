@@ -203,3 +203,11 @@ def test_a_run_moves_from_the_laptop_to_the_host_and_back(laptop):
     laptop("logs", laptop.run, "--follow")
     laptop("fetch", laptop.run)
     assert read_checkpoint(laptop.results / "CartPole-v1/checkpoint.pt").step >= 2000
+
+
+def test_ranks_save_when_stopped(laptop):
+    assert "on each of 2 ranks" in laptop("deploy", "config.yaml", "--nproc-per-node=2")
+    following = laptop.start("logs", laptop.run, "--follow")
+    read_until(following, "steps/s")
+    assert "killed" not in laptop("stop", laptop.run)
+    assert following.wait(30) == 0 and laptop.fetched_step() >= 500

@@ -91,7 +91,7 @@ def test_a_gymnasium_module_goes_and_its_values_keep_their_types(runs, arrive):
     assert arrive(job).gym_settings == here.gym_settings
 
 
-def test_recordings_and_first_weights_go(runs, monkeypatch):
+def test_recordings_and_first_weights_go(runs, arrive, monkeypatch):
     touch("demos/a.demo", "demos/a.demo.meta", "project/one.demo", "old/start.pt")
     monkeypatch.chdir("project")
     behaviour = {"reward_signals": {"gail": {"demo_path": "../demos"}}, "init_path": "Toy-5.pt"}
@@ -100,18 +100,15 @@ def test_recordings_and_first_weights_go(runs, monkeypatch):
         "init_path": str(runs.folder / "old/start.pt"),
     }
     config = runs.config({"behaviors": {"Toy": behaviour}}, **defaults)
-    inputs = Inputs()
-    sent = yaml.safe_load(inputs.files[inputs.add_config(config)].source)
-    toy, defaults = sent["behaviors"]["Toy"], sent["default_settings"]
-    assert toy["init_path"] == "Toy-5.pt" and len(inputs.files) == 4
-    assert {
-        toy["reward_signals"]["gail"]["demo_path"] + "/a.demo",
-        defaults["behavioral_cloning"]["demo_path"],
-        defaults["init_path"],
-    } < set(inputs.files)
+    job = plan([str(config), "--env=demo"])
+    toy = (there := arrive(job)).behaviors["Toy"]
+    assert toy.init_path == "Toy-5.pt" and len(job.files) == 4
+    assert Path(toy.reward_signals.gail.demo_path, "a.demo").read_text() == "a.demo"
+    assert Path(toy.behavioral_cloning.demo_path).read_text() == "one.demo"
+    assert Path(there.default_settings.init_path).read_text() == "start.pt"
     Path("one.demo").unlink()
-    with pytest.raises(HeadlightError, match=r"Cannot send one\.demo"):
-        Inputs().add_config(config)
+    with pytest.raises(HeadlightError, match=r"no \.demo file at .*one\.demo"):
+        plan([str(config), "--env=demo"])
 
 
 @needs_unity_data
