@@ -8,7 +8,7 @@ demo: setup
 	$(VENV)/bin/headlight train --run-id demo --force $(ARGS)
 
 test: setup-dev
-	$(VENV)/bin/pytest $(ARGS)
+	$(VENV)/bin/pytest -n 2 $(ARGS)
 
 lint: setup-dev
 	$(VENV)/bin/ruff check .

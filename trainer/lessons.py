@@ -49,7 +49,8 @@ class Lessons:
             plan, at = self._plans[name], self.numbers[name]
             value = plan[at].value.sampler_parameters.model_dump(exclude={"seed"})
             settings = ", ".join(f"{key} {number}" for key, number in value.items())
-            lesson = f", lesson {at} of 0-{len(plan) - 1} '{plan[at].name}'" * (len(plan) > 1)
+            title = f" '{plan[at].name}'" * bool(plan[at].name)
+            lesson = f", lesson {at} of 0-{len(plan) - 1}{title}" * (len(plan) > 1)
             self._say(f"Parameter '{name}'{lesson}: {plan[at].value.sampler_type}, {settings}")
 
     def observe(self, behaviour: str, returns: Sequence[float], progress: float) -> None:

@@ -57,11 +57,10 @@ class Table:
         return last + next(self.episode)
 
     def info(self, entry):
-        seats = self.game.seats
+        group = 10 * self.number + self.game.seats.index(self.game.seats[entry.seat]) + 1
         return {
             "id": 10 * self.number + entry.seat,
-            "group_id": (10 * self.number + seats.index(seats[entry.seat]) + 1)
-            * self.game.in_groups,
+            "group_id": group if self.game.in_groups else 0,
             "reward": entry.reward,
             "group_reward": entry.group_reward,
             "done": entry.done,
@@ -133,7 +132,7 @@ def record(game, path, steps):
     none = [0.0] * game.continuous, [0] * len(game.branches)
     table, records, action = Table(game, 0, World()), [], none
     while len(records) < steps:
-        for entry in table.entries({0: action}):
+        for entry in (each for each in table.entries({0: action}) if each.seat == 0):
             taken = {"continuous_actions": action[0], "discrete_actions": action[1]}
             records.append(pair(agent_info=table.info(entry), action_info=taken))
             action = none if entry.done else game.expert(entry.obs[0].float_data.data[:])

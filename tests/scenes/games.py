@@ -172,6 +172,14 @@ def lock(world):
     return [Entry(0, [one_hot(at, 10)], 1.0, True)]
 
 
+def medley(world):
+    """Two teams with a goal sensor, and nothing to learn."""
+    seen = [one_hot(random.randrange(2), 2), goal(one_hot(0, 2))]
+    for _ in range(3):
+        yield [Entry(seat, seen) for seat in range(2)]
+    return [Entry(seat, seen, 1.0 - 2 * seat, True) for seat in range(2)]
+
+
 GAMES = {
     "maze": Game(maze, 0, [4]),
     "errand": Game(errand, 0, [5], expert=errand_expert),
@@ -181,5 +189,6 @@ GAMES = {
     "duel": Game(duel, 0, [2], ("Seeker?team=0", "Hider?team=1")),
     "lookup": Game(lookup, 0, [2]),
     "shift": Game(shift, 0, [4]),
+    "medley": Game(medley, 1, [2], ("Toy?team=0", "Toy?team=1"), True, lambda _: ([0.5], [1])),
     "lock": Game(lock, 0, [4]),
 }

@@ -4,7 +4,7 @@ import onnx
 import pytest
 import torch
 
-from tests.support import ROOT
+from tests.support import ROOT, record_expert
 
 
 def trained(runs, **settings):
@@ -134,3 +134,21 @@ def test_runs_of_format_1_resume_evaluate_and_export(runs, run):
     result = runs.train(*arguments, "--max-steps", saved.step + 600)
     assert f"resumes from step {saved.step:,}" in result.out and "damaged" not in result.out
     assert runs.final_return() > 0.75
+
+
+def test_a_run_of_format_1_with_every_optional_part_resumes_whole(runs):
+    """POCA with memory, goals, self-play, lessons, all signals and cloning."""
+    fixture = ROOT / "tests" / "fixtures" / "format-1"
+    runs.run = runs.run.with_name("poca")
+    shutil.copytree(fixture / "poca", runs.run)
+    saved, build = runs.checkpoint(), runs.arena("medley")
+    record_expert("medley", runs.folder / "expert.demo", steps=60)
+    assert runs.command("export", "poca").code == 0
+    assert runs.command("eval", "poca", "--display", "none", "--env", build).code == 0
+    arguments = runs.run / "configuration.yaml", "--env", build, "--resume"
+    result = runs.train(*arguments, "--max-steps", saved.step + 1)
+    assert "Warning" not in result.err and "lesson 1 of" in result.out
+    resumed = runs.checkpoint().parts
+    for name in saved.parts.keys() - {"summary", "self_play", "lessons"}:
+        torch.testing.assert_close(resumed[name], saved.parts[name])
+    assert len(resumed["self_play"]["snapshots"]) == len(saved.parts["self_play"]["snapshots"]) > 1
