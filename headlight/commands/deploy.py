@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -26,13 +27,20 @@ _HOST_HELP = "ssh://user@host[:port], ssh://ALIAS from your ssh config, or local
 _RESUME_PATIENCE_S = 180.0
 
 
+class _ReaderLeft(Exception):
+    """As after `| head`. A BrokenPipeError would be taken for the connection's."""
+
+
 def main(argv: Sequence[str]) -> int:
     with Console() as console:
         if argv and argv[0] in _ACTIONS:
             options = _action_parser(argv[0]).parse_intermixed_args(argv[1:])
             host = Host(options.host, options.ssh_config)
-            with connect(host) as engine:
-                _ACTIONS[argv[0]][0](engine, options, console.say)
+            try:
+                with connect(host) as engine:
+                    _ACTIONS[argv[0]][0](engine, options, console.say)
+            except _ReaderLeft:
+                raise BrokenPipeError from None
         else:
             _deploy(argv, console)
     return 0
@@ -76,7 +84,15 @@ def _status(engine: APIClient, _: argparse.Namespace, say: Say) -> None:
 
 
 def _logs(engine: APIClient, options: argparse.Namespace, say: Say) -> None:
-    show_log(find_run(engine, options.run), say, tail=options.tail, follow=options.follow)
+    def say_while_heard(text: str) -> None:
+        say(text)
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise _ReaderLeft from None
+
+    run = find_run(engine, options.run)
+    show_log(run, say_while_heard, tail=options.tail, follow=options.follow)
 
 
 def _stop(engine: APIClient, options: argparse.Namespace, say: Say) -> None:
@@ -100,9 +116,15 @@ def _fetch(engine: APIClient, options: argparse.Namespace, say: Say) -> None:
         raise HeadlightError(
             "The host has no runs. If a run's container was removed, name the run."
         )
-    with courier_on(engine, image.newest(engine)) as courier:
-        for run_id in run_ids:
-            say(f"{run_id}: {courier.fetch(run_id, run_path(options.results_dir, run_id))}")
+    problems = []
+    for run_id in run_ids:
+        try:
+            with courier_on(engine, image.newest(engine)) as courier:
+                say(f"{run_id}: {courier.fetch(run_id, run_path(options.results_dir, run_id))}")
+        except HeadlightError as error:
+            problems.append(str(error))  # one run's must not hold back the others' results
+    if problems:
+        raise HeadlightError("\n".join(problems))
 
 
 def _tensorboard(engine: APIClient, options: argparse.Namespace, say: Say) -> None:

@@ -101,9 +101,8 @@ def create_run(engine: APIClient, job: Job, image: str) -> Run:
         "log_config": {"type": "json-file", "config": {"max-size": "20m", "max-file": "5"}},
     }
     # Names are unique, so two deploys at once cannot both train the run.
-    name = (
-        f"headlight-{re.sub(r'[^A-Za-z0-9_.]', '-', job.run_id)[:40]}-{fingerprint(job.run_id)[:6]}"
-    )
+    readable = re.sub(r"[^A-Za-z0-9_.]", "-", job.run_id)[:40]
+    name = f"headlight-{readable}-{fingerprint(job.run_id)[:6]}"
     container = create_container(
         engine,
         image,

@@ -148,8 +148,9 @@ def test_a_run_comes_back_by_itself_and_shows_in_tensorboard(laptop):
     read_until(following, "steps/s")
     laptop.kill_trainer()
     read_until(following, "resumes from step")
+    following.stdout.close()
+    assert following.wait(60) == 141
     laptop.sshd.drop_connections()
-    following.kill()
     assert laptop.state() == "training"
     assert laptop.container()["HostConfig"]["RestartPolicy"]["Name"] == "unless-stopped"
     laptop("stop", laptop.run)
