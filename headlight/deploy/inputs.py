@@ -13,6 +13,7 @@ from trainer.config.resolve import DEMO, is_gym_id
 from trainer.config.run import RunConfig
 from trainer.unity.build import find_player
 from trainer.unity.recording import recording_files
+from trainer.unity.registry import fetch_build, is_registry_name
 from xorg.errors import HeadlightError
 
 
@@ -21,6 +22,7 @@ class Inputs:
 
     def __init__(self) -> None:
         self.files: dict[str, Parcel] = {}
+        self.player_arguments: tuple[str, ...] = ()  # that a build from the registry needs
 
     def add_config(self, path: Path) -> str:
         values = read_document(path).values
@@ -41,6 +43,8 @@ class Inputs:
             wrappers = (wrapper.name for wrapper in config.gym_settings.wrappers)
             self._add_modules([*[env] * (":" in env), *wrappers])
             return env
+        if is_registry_name(env):
+            env, self.player_arguments = fetch_build(env)
         given, player = Path(env).expanduser(), find_player(env)
         if given.is_dir() and player.is_relative_to(given.absolute()):
             anchor, parts = given, [given]

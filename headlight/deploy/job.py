@@ -69,7 +69,7 @@ def plan(
         run_path(start.results_dir, run_id)
 
     inputs = Inputs()
-    flags, for_player = split_at_env_args(argv)
+    flags, _ = split_at_env_args(argv)
     if options.config:
         flags[_position_of_config(parser, flags)] = inputs.add_config(options.config)
     env = inputs.add_environment(config)
@@ -78,12 +78,13 @@ def plan(
     # The last of two flags wins.
     flags = [flag for flag in flags if flag != "--"]
     flags += [f"--env={env}", f"--results-dir={RESULTS}", "--resume-if-exists"]
+    for_player = ["--env-args", *config.env_settings.env_args, *inputs.player_arguments]
     launcher = [*TORCHRUN, f"--nproc-per-node={ranks}"] if ranks else []
     return Job(
         start,
         inputs.files,
         [*launcher, "headlight", "train", *flags, *for_player],
-        _preflight(config, env, options, every_gpu=bool(ranks)),
+        _preflight(config, env, for_player, options, every_gpu=bool(ranks)),
         Hardware(options.require_gpu, options.display, tuple(options.gpus or ()), shm_size),
         2 * config.env_settings.timeout_wait + 60,
     )
@@ -101,7 +102,12 @@ def _position_of_config(parser: argparse.ArgumentParser, flags: list[str]) -> in
 
 
 def _preflight(
-    config: RunConfig, env: str, options: argparse.Namespace, *, every_gpu: bool
+    config: RunConfig,
+    env: str,
+    for_player: list[str],
+    options: argparse.Namespace,
+    *,
+    every_gpu: bool,
 ) -> list[str]:
     command = ["headlight", "preflight", "--json"]
     if every_gpu and options.require_gpu and not options.gpus:
@@ -114,4 +120,4 @@ def _preflight(
     if settings.timeout_wait > PLAYER_TIMEOUT_S:
         command.append(f"--timeout={min(settings.timeout_wait, MAX_TIMEOUT_S)}")
     pictures = f"{RESULTS}/{config.checkpoint_settings.run_id}/preflight"
-    return [*command, f"--env={env}", f"--out={pictures}", "--env-args", *settings.env_args]
+    return [*command, f"--env={env}", f"--out={pictures}", *for_player]

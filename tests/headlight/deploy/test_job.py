@@ -2,7 +2,9 @@
 
 import re
 import shlex
+import threading
 import zipfile
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,24 @@ def test_a_build_from_anywhere_arrives_whole(runs, arrive, monkeypatch, given):
     player = find_player(arrive(plan(["--env", given])).env_settings.env_path)
     assert player.is_relative_to(runs.folder / "host")
     assert (player.parent / "G_Data/level0").read_text() == "level0"
+
+
+def test_a_registered_build_goes_with_its_arguments(runs, arrive, monkeypatch):
+    touch("served/G.x86_64")
+    with zipfile.ZipFile("served/game.zip", "w") as archive:
+        archive.write("served/G.x86_64")
+    with HTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}/served"
+        entry = {"linux_url": f"{site}/game.zip", "additional_args": ["--scene", "two"]}
+        Path("served/list.yaml").write_text(yaml.safe_dump({"environments": [{"Mine": entry}]}))
+        monkeypatch.setenv("HEADLIGHT_REGISTRY", f"{site}/list.yaml")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        job = plan(["--env", "Mine", "--env-args", "-own"])
+        server.shutdown()
+    there = arrive(job).env_settings
+    assert find_player(there.env_path).is_relative_to(runs.folder / "host")
+    assert there.env_args == ("-own", "--scene", "two")
 
 
 def test_arguments_stay_text_and_results_stay_on_the_host(runs, arrive):
