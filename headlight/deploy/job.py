@@ -109,15 +109,14 @@ def _preflight(
     *,
     every_gpu: bool,
 ) -> list[str]:
-    command = ["headlight", "preflight", "--json"]
+    # Far more than the probes' usual time, since a new VM's disk is cold.
+    timeout_s = min(max(config.env_settings.timeout_wait, PLAYER_TIMEOUT_S), MAX_TIMEOUT_S)
+    command = ["headlight", "preflight", "--json", f"--timeout={timeout_s}"]
     if every_gpu and options.require_gpu and not options.gpus:
         command.append("--gpus=all")
     if config.engine_settings.no_graphics:
         return [*command, f"--display={options.display or 'none'}"]
     if options.display == "none" or is_gym_id(env):
         return command
-    settings = config.env_settings
-    if settings.timeout_wait > PLAYER_TIMEOUT_S:
-        command.append(f"--timeout={min(settings.timeout_wait, MAX_TIMEOUT_S)}")
     pictures = f"{RESULTS}/{config.checkpoint_settings.run_id}/preflight"
     return [*command, f"--env={env}", f"--out={pictures}", *for_player]

@@ -24,10 +24,11 @@ from xorg.signatures import with_advice
 Say = Callable[[str], None]
 ImageSource = Callable[[APIClient, Say], str]
 
-# The preflight's fixes speak of Compose's settings.
+# The preflight's fixes speak of its own and Compose's settings.
 _IN_DEPLOYS_TERMS = {
     "HEADLIGHT_CUDA": "In place of HEADLIGHT_CUDA, pass --build-arg CUDA=cu126 or cu130.",
     "HEADLIGHT_SHM_SIZE": "In place of HEADLIGHT_SHM_SIZE, pass --shm-size.",
+    "--timeout": "In place of --timeout, pass a longer --timeout-wait.",
 }
 
 
@@ -114,7 +115,8 @@ def _preflight(engine: APIClient, image: str, job: Job) -> None:
         raise HeadlightError(with_advice(f"The preflight failed: {pipes.errors.strip()}")) from None
     report.print_table([Check(**row) for row in found["checks"]], found["seconds"])
     if not found["ok"]:
-        notes = [note for setting, note in _IN_DEPLOYS_TERMS.items() if setting in str(found)]
+        fixes = " ".join(row["fix"] or "" for row in found["checks"] if row["status"] == "failed")
+        notes = [note for setting, note in _IN_DEPLOYS_TERMS.items() if setting in fixes]
         raise HeadlightError(
             " ".join(["Nothing was started. Mend that, and deploy again.", *notes])
         )
