@@ -41,11 +41,13 @@ def choose_device(
     return device
 
 
+def uuid_of(cuda_index: int) -> str:
+    """As NVML spells it."""
+    return f"GPU-{torch.cuda.get_device_properties(cuda_index).uuid}"
+
+
 def _cuda_index(uuid: str | None) -> int:
-    uuids = [
-        f"GPU-{torch.cuda.get_device_properties(index).uuid}"
-        for index in range(torch.cuda.device_count())
-    ]
+    uuids = list(map(uuid_of, range(torch.cuda.device_count())))
     return uuids.index(uuid) if uuid in uuids else 0
 
 

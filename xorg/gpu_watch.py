@@ -1,5 +1,6 @@
 """Follows the GPUs' load from another process, so that a wedged driver cannot stall a run."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -19,7 +20,10 @@ class GpuWatch:
         self.memory_bytes: int | None = None
         self._unfinished = b""
         self._child = None
-        if gpus:
+        if not gpus:
+            return
+        # A run is not given up for the sake of these figures.
+        with contextlib.suppress(OSError):
             command = python_module("xorg.probes.gpu_load", *{str(gpu.index) for gpu in gpus})
             nowhere = subprocess.DEVNULL
             self._child = Tethered(command, stdin=nowhere, stdout=subprocess.PIPE, stderr=nowhere)

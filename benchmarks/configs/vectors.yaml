@@ -12,6 +12,6 @@ behaviors:
       hidden_units: 128
       num_layers: 2
       vis_encode_type: simple
-    max_steps: 66560
+    max_steps: 46080
     time_horizon: 64
     summary_freq: 10000

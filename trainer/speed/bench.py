@@ -50,6 +50,7 @@ class Bench:
         modes = [self.display.mode]
         if self.display.mode == "auto":
             modes = ["none"] if self.config.engine_settings.no_graphics else _RUNGS
+            modes = [mode for mode in modes if mode != "egl" or isinstance(host, GymHost)]
         has_opened = False
         for mode in modes:
             rung = self._on(host, mode)

@@ -1,8 +1,11 @@
 """Keeps a run's account of its time: for the console, for TensorBoard and for the report."""
 
+import torch
+
 from trainer.cast import Cast
 from trainer.config.run import RunConfig
 from trainer.cores import own_cores
+from trainer.devices import uuid_of
 from trainer.results.events import EventFile
 from trainer.results.files import write_atomically
 from trainer.results.folder import RunFolder
@@ -13,6 +16,15 @@ from trainer.speed.usage import Usage
 from trainer.speed.verdict import Setup, judge
 from trainer.stage import Stage
 from trainer.timers import Timers
+from xorg.gpus import Gpu, find_gpus
+
+
+def _gpus_in_use(stage: Stage, device: torch.device) -> list[Gpu]:
+    """Those that draw, and the one that trains if --torch-device names another."""
+    gpus = [display.gpu for display in stage.displays if display.gpu]
+    if device.type == "cuda" and (uuid := uuid_of(device.index)) not in [g.uuid for g in gpus]:
+        gpus += filter(None, [find_gpus().find(uuid)])
+    return gpus
 
 
 class Bookkeeper:
@@ -26,7 +38,7 @@ class Bookkeeper:
         self._cast = cast
         self._stage = stage
         self._cores = own_cores()
-        self._gpus = [display.gpu for display in stage.displays if display.gpu]
+        self._gpus = _gpus_in_use(stage, next(iter(cast)).policy.device)
         self._meter = Meter(timers, self._gpus)
         self._events = EventFile(folder.logs, self._steps())
         self._summarised = Usage()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 ACTIVITIES = ("waiting", "acting", "updating", "saving")
 GIB = 2**30
+_NOTICEABLE_CORES = 0.01
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Usage:
 
     @property
     def cores(self) -> dict[str, float]:
-        return {kind: self.per_s(seconds) for kind, seconds in self.cpu_s.items()}
+        cores = {kind: self.per_s(seconds) for kind, seconds in self.cpu_s.items()}
+        return {kind: n for kind, n in cores.items() if kind != "other" or n >= _NOTICEABLE_CORES}
 
     @property
     def busy_cores(self) -> float:

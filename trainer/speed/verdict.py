@@ -157,17 +157,17 @@ def _updating(usage: Usage, setup: Setup) -> Verdict:
     share = usage.share("updating")
     finding = f"Updating the network takes {share:.0%} of the time."
     fewer = "a higher steps_per_update" if setup.replays else "a lower num_epoch"
-    less_work = f"{fewer} in the config, which also changes what is learned"
+    less_work = f"{fewer} in the config (that changes learning too)"
     has_room = not _gpu_is_full(usage) if setup.on_gpu else setup.cores - usage.busy_cores >= 0.75
-    may_overlap = has_room and not (setup.overlaps or setup.lockstep)
+    is_serial = setup.lockstep or setup.environment == "gym in the trainer"
+    may_overlap = has_room and not (setup.overlaps or is_serial)
     if setup.on_gpu and setup.network_is_small and (usage.gpu_load or 0) < _IDLE_GPU:
         advice = f"{_TOO_SMALL} Try --torch-device cpu."
     elif not (setup.on_gpu or setup.network_is_small):
-        advice = f"{_try_a_gpu(setup)} Or try {less_work}."
-    elif may_overlap and 1 - share >= _WORTH_OVERLAPPING:
-        # Side by side, the longer of the two remains.
+        advice = f"{_try_a_gpu(setup).removesuffix('.')}, or {less_work}."
+    elif may_overlap and usage.share("waiting") >= _WORTH_OVERLAPPING:
         finding = f"Environments stand still during updates, which take {share:.0%} of the time."
-        gain = 1 / max(share, 1 - share)
+        gain = _without(usage.share("waiting"))  # updates would fill that time
         return Verdict("overlap", finding, gain, "Try threaded: true in the config.")
     else:
         advice = f"Try {less_work}."

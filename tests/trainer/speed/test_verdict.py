@@ -10,6 +10,7 @@ from trainer.speed.verdict import Setup, judge
 VECTORS = Setup(cores=8, batch_products=10**6)
 CAMERAS = replace(VECTORS, has_cameras=True, draws=True)
 ON_GPU = replace(CAMERAS, device="cuda:0", has_gpu=True)
+IN_TRAINER = replace(VECTORS, environment="gym in the trainer")
 SMALL_ON_GPU = replace(VECTORS, device="cuda:0", has_gpu=True)
 
 
@@ -35,13 +36,15 @@ CASES = [
     (spent("waiting", 75, gpu=0.95), ON_GPU, "gpu", 4, "--gpus all"),
     (FULL, replace(VECTORS, time_scale=10), "time-scale", 2, "--time-scale 20"),
     (FULL, replace(VECTORS, environment="editor"), "editor", 4, "--env BUILD"),
-    (FULL, replace(VECTORS, environment="gym in the trainer"), "environment", 4, "--placement"),
+    (FULL, IN_TRAINER, "environment", 4, "--placement"),
     (spent("updating", 80), CAMERAS, "updating", 5, "machine with an NVIDIA GPU"),
     (spent("updating", 80), replace(CAMERAS, has_gpu=True), "updating", 5, "--torch-device cuda"),
     (spent("updating", 80, gpu=0.1), SMALL_ON_GPU, "updating", 5, "--torch-device cpu"),
     (spent("updating", 80, gpu=0.9), ON_GPU, "updating", 5, "num_epoch"),
     (spent("updating", 80, gpu=0.9), replace(ON_GPU, replays=True), "updating", 5, "per_update"),
-    (spent("updating", 50, gpu=0.5), ON_GPU, "overlap", 2, "threaded: true"),
+    (spent("updating", 40, gpu=0.5), ON_GPU, "overlap", 1.25, "threaded: true"),
+    (spent("updating", 50), replace(VECTORS, overlaps=True), "updating", 2, "num_epoch"),
+    (spent("updating", 50), IN_TRAINER, "updating", 2, "num_epoch"),
     (spent("updating", 50, gpu=0.5), replace(ON_GPU, lockstep=True), "updating", 2, "num_epoch"),
     (spent("acting", 50), SMALL_ON_GPU, "acting", 2, "--torch-device cpu"),
     (spent("acting", 50), VECTORS, "acting", 2, "--num-areas"),
