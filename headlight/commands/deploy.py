@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import select
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -86,11 +87,11 @@ def _status(engine: APIClient, _: argparse.Namespace, say: Say) -> None:
 def _logs(engine: APIClient, options: argparse.Namespace, say: Say) -> None:
     def say_while_heard(text: str) -> None:
         say(text)
-        try:
-            sys.stdout.flush()
-        except BrokenPipeError:
-            raise _ReaderLeft from None
+        if any(events & (select.POLLERR | select.POLLHUP) for _, events in output.poll(0)):
+            raise _ReaderLeft
 
+    output = select.poll()
+    output.register(sys.stdout, 0)
     run = find_run(engine, options.run)
     show_log(run, say_while_heard, tail=options.tail, follow=options.follow)
 

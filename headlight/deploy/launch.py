@@ -115,7 +115,7 @@ def _preflight(engine: APIClient, image: str, job: Job) -> None:
         raise HeadlightError(with_advice(f"The preflight failed: {pipes.errors.strip()}")) from None
     report.print_table([Check(**row) for row in found["checks"]], found["seconds"])
     if not found["ok"]:
-        fixes = " ".join(row["fix"] or "" for row in found["checks"] if row["status"] == "failed")
+        fixes = " ".join(row["fix"] for row in found["checks"] if row["status"] == "failed")
         notes = [note for setting, note in _IN_DEPLOYS_TERMS.items() if setting in fixes]
         raise HeadlightError(
             " ".join(["Nothing was started. Mend that, and deploy again.", *notes])
