@@ -61,7 +61,9 @@ class Laptop:
 
     def start(self, *arguments):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(self.command(*arguments), **pipes, **self.options)
+        # A shell's background job ignores Ctrl-C, and so would its children.
+        command = ["env", "--default-signal=INT", *self.command(*arguments)]
+        return subprocess.Popen(command, **pipes, **self.options)
 
     def state(self):
         (row,) = [row for row in self("status").splitlines() if row.startswith(self.run)]
