@@ -1,6 +1,9 @@
 VENV := .venv
 ARGS ?=
 PEER ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/headlight-peer
+# These have deadlines, so nothing runs beside them.
+TIMED := tests/headlight/test_exec.py tests/headlight/test_preflight.py tests/trainer/speed \
+	tests/trainer/test_faults.py tests/trainer/test_pacing.py tests/xorg
 
 .PHONY: demo test lint bench bench-compare setup setup-dev setup-bench
 
@@ -8,7 +11,12 @@ demo: setup
 	$(VENV)/bin/headlight train --run-id demo --force $(ARGS)
 
 test: setup-dev
-	$(VENV)/bin/pytest -n 2 $(ARGS)
+ifdef ARGS
+	$(VENV)/bin/pytest $(ARGS)
+else
+	$(VENV)/bin/pytest $(TIMED)
+	$(VENV)/bin/pytest -n 2 $(addprefix --ignore=,$(TIMED))
+endif
 
 lint: setup-dev
 	$(VENV)/bin/ruff check .

@@ -16,3 +16,15 @@ def runs(tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Runs.ROOT), prepend=os.pathsep)
     with Runs(tmp_path, capfd) as runs:
         yield runs
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_core_for_each_test_worker():
+    """Threads that wait for each other crawl when the other worker holds a core."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        import torch
+
+        from trainer import devices
+
+        torch.set_num_threads(1)
+        devices._update_threads = lambda: 1

@@ -113,7 +113,8 @@ def test_the_driver_fits_the_machine(vm):
     vm.add_device("switch", "0x068000", "0x1ac2")
     words = vm.run("--branch", "570", SECURE_BOOT="enabled")[1].split()
     assert {"linux-modules-nvidia-570-server-azure", "nvidia-fabricmanager-570"} < set(words)
-    assert not [word for word in words if "open" in word or "dkms" in word]
+    packages = [word for word in words if "/" not in word]
+    assert not [name for name in packages if "open" in name or "dkms" in name]
 
 
 @pytest.mark.parametrize("suffix", ["-550-server", "-550", ""])

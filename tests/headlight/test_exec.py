@@ -19,7 +19,8 @@ def run(*arguments, **options):
 
 
 def start(script):
-    command = [*EXEC, "--", "sh", "-c", script]
+    # A test run in the background has SIGINT ignored, and a shell cannot trap it then.
+    command = ["env", "--default-signal=INT", *EXEC, "--", "sh", "-c", script]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL)
     assert process.stdout.readline() == b"ready\n"
     return process

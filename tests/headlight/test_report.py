@@ -35,7 +35,11 @@ class Page(HTMLParser):
 
 
 def test_older_runs_stand_side_by_side(runs):
-    assert runs.command("report", *sorted(OLD_RUNS.iterdir())) == (0, "report.html\n", "")
+    assert runs.command("report", *(OLD_RUNS / run for run in ("dqn", "ppo", "sac"))) == (
+        0,
+        "report.html\n",
+        "",
+    )
     page = Page(runs.folder / "report.html")
     assert page.after("default_settings.trainer_type", 3) == ["dqn", "ppo", "sac"]
     assert page.after("ppo", 2) == ["Toy", "8,000"]

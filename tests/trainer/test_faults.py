@@ -166,14 +166,14 @@ def test_grey_frames_stop_the_run_early(runs):
 @pytest.mark.parametrize(
     ("log", "expected"),
     [
-        ("Unable to find a supported OpenGL core profile", "did not connect within 1 s"),
+        ("Unable to find a supported OpenGL core profile", "did not connect within 3 s"),
         ("Couldn't connect to trainer on port 5005", "gave up connecting"),
     ],
 )
 def test_a_player_that_never_connects_is_explained_and_killed(runs, monkeypatch, log, expected):
     import psutil
 
-    monkeypatch.setattr(pool, "_LEAST_START_S", 1 if "within" in expected else 60)
+    monkeypatch.setattr(pool, "_LEAST_START_S", 3 if "within" in expected else 60)
     build = runs.build("mute", "--log", log)
     error = runs.refused(runs.config(), "--env", build, "--timeout-wait", 1)
     assert f"| {log}" in error and expected in error and "Fix" in error

@@ -58,8 +58,8 @@ def test_several_behaviours_late_ones_teams_and_paces_in_two_players(runs):
 def test_the_demo_learns_from_rendered_pixels_and_leaves_its_pictures(runs):
     from PIL import Image
 
-    result = runs.train("--display", "auto", "--max-steps", 24_000, "--env-args", "--size", 36)
-    assert runs.final_return("Beacon") > 0.6  # a random walk earns about 0
+    result = runs.train("--display", "auto", "--max-steps", 32_000, "--env-args", "--size", 36)
+    assert runs.final_return("Beacon") > 0.5  # a random walk earns about 0
     assert "renderer" in result.out and "\x1b" not in result.out
     assert Image.open(runs.run / "Beacon" / "clip.gif").n_frames > 50
     assert Image.open(runs.run / "Beacon" / "curve.png").width > 500

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -21,13 +22,25 @@ class Server:
         self.finished = threading.Event()
         self.error: Exception | None = None
         self._conversation = conversation
-        handler = grpc.unary_unary_rpc_method_handler(self._exchange)
-        self._server = grpc.server(
-            ThreadPoolExecutor(max_workers=1),
-            [grpc.method_handlers_generic_handler(messages.SERVICE, {messages.METHOD: handler})],
-            # With port reuse, two runs would silently share one port's players.
-            options=(*messages.GRPC_OPTIONS, ("grpc.so_reuseport", 0)),
-        )
+        # With port reuse, two runs would silently share one port's players.
+        options = (*messages.GRPC_OPTIONS, ("grpc.so_reuseport", 0))
+        self._server: Any
+        try:
+            from trainer.unity.direct_grpc import DirectServer
+
+            method = f"/{messages.SERVICE}/{messages.METHOD}"
+            self._server = DirectServer(method, self._exchange, options)
+        except (ImportError, AttributeError, TypeError):
+            handler = grpc.unary_unary_rpc_method_handler(lambda data, _: self._exchange(data))
+            self._server = grpc.server(
+                ThreadPoolExecutor(max_workers=1),
+                [
+                    grpc.method_handlers_generic_handler(
+                        messages.SERVICE, {messages.METHOD: handler}
+                    )
+                ],
+                options=options,
+            )
 
     def listen(self, address: str, port: int, *, or_any_port: bool) -> int:
         host = f"[{address}]" if ":" in address else address
@@ -44,7 +57,7 @@ class Server:
     def stop(self) -> None:
         self._server.stop(grace=0.5).wait()
 
-    def _exchange(self, request: bytes, _: grpc.ServicerContext) -> bytes:
+    def _exchange(self, request: bytes) -> bytes:
         try:
             if not self.finished.is_set():
                 reply = self._conversation.answer(messages.UnityMessage.FromString(request))

@@ -36,6 +36,7 @@ def test_the_official_layout_and_tags(runs):
         "Beta",
         "Extrinsic Reward",
         "Extrinsic Value Estimate",
+        "Lag",
     )
     assert set(events.Tags()["scalars"]) == {
         *("Environment/Cumulative Reward", "Environment/Episode Length"),

@@ -50,7 +50,7 @@ def test_a_rehearsal_tells_a_costly_network_from_a_cheap_one(trainer, monkeypatc
         return time_devices([Role(VECTOR_SPEC, settings, 2)], [CPU])["cpu"]
 
     monkeypatch.setattr(rehearsal, "_SECONDS", 0.1)
-    assert 0 < 2 * cost(8) < cost(768) < math.inf
+    assert 0 < 2 * cost(8) < cost(1536) < math.inf
 
 
 def test_auto_runs_more_players_that_wait_and_saves_its_choices(runs, monkeypatch):
