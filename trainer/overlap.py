@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from trainer.cast import Cast
 
-_FIRST_LOOK_S = 2.0
+_FIRST_LOOK_S = 1.0
 _LEAST_WAITING_SHARE = 0.25
 _LEAST_UPDATING_SHARE = 0.05
 

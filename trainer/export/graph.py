@@ -1,36 +1,66 @@
 """A builder for ONNX graphs."""
 
+import importlib.util
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
 # What Unity's own models use, and so what every version of its importer reads.
 OPSET, IR_VERSION = 9, 4
 BATCH = "batch"
+FLOAT, INT64 = 1, 7
 
 Value = str | float | np.ndarray | Tensor
 
 
+def _message_types() -> Any:
+    """onnx's generated module by itself, since the whole package takes a second to import."""
+    package = importlib.util.find_spec("onnx")
+    path = Path(str(package and package.origin)).with_name("onnx_ml_pb2.py")
+    spec = importlib.util.spec_from_file_location("headlight_onnx_pb2", path)
+    if not (path.is_file() and spec and spec.loader):
+        return importlib.import_module("onnx")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+_onnx = _message_types()
+
+
+def _typed(name: str, kind: int, shape: Sequence[int | str]) -> dict[str, Any]:
+    axes = [{"dim_param" if isinstance(size, str) else "dim_value": size} for size in shape]
+    return {"name": name, "type": {"tensor_type": {"elem_type": kind, "shape": {"dim": axes}}}}
+
+
+def _attribute(name: str, value: float | Sequence[int]) -> dict[str, Any]:
+    if isinstance(value, Sequence):
+        return {"name": name, "type": "INTS", "ints": value}
+    if isinstance(value, float):
+        return {"name": name, "type": "FLOAT", "f": value}
+    return {"name": name, "type": "INT", "i": value}
+
+
 class Graph:
     def __init__(self) -> None:
-        self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[TensorProto] = []
-        self._inputs: list[onnx.ValueInfoProto] = []
-        self._outputs: list[onnx.ValueInfoProto] = []
+        opsets = [{"domain": "", "version": OPSET}]
+        self._model = _onnx.ModelProto(
+            ir_version=IR_VERSION, opset_import=opsets, producer_name="headlight"
+        )
+        self._graph = self._model.graph
 
     def input(self, name: str, shape: Sequence[int]) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [BATCH, *shape]))
+        self._graph.input.add(**_typed(name, FLOAT, [BATCH, *shape]))
         return name
 
     def output(
-        self, name: str, value: Value, shape: Sequence[int | str], kind: int = TensorProto.FLOAT
+        self, name: str, value: Value, shape: Sequence[int | str], kind: int = FLOAT
     ) -> None:
-        self._nodes.append(helper.make_node("Identity", [self._name_of(value)], [name]))
-        self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
+        self._graph.node.add(op_type="Identity", input=[self._name_of(value)], output=[name])
+        self._graph.output.add(**_typed(name, kind, shape))
 
     def constant_output(self, name: str, values: Sequence[Any]) -> None:
         array = np.array(values, np.float32)
@@ -42,9 +72,10 @@ class Graph:
     def op_with_outputs(
         self, count: int, kind: str, *inputs: Value, **attributes: Any
     ) -> list[str]:
-        outputs = [f"{kind}_{len(self._nodes)}_{n}" for n in range(count)]
+        outputs = [f"{kind}_{len(self._graph.node)}_{n}" for n in range(count)]
         names = [self._name_of(value) for value in inputs]
-        self._nodes.append(helper.make_node(kind, names, outputs, **attributes))
+        settings = [_attribute(*pair) for pair in sorted(attributes.items())]
+        self._graph.node.add(op_type=kind, input=names, output=outputs, attribute=settings)
         return outputs
 
     def join(self, parts: Sequence[str], axis: int = 1) -> str:
@@ -57,15 +88,8 @@ class Graph:
         return self.op("Reshape", value, np.array(shape, np.int64))
 
     def serialise(self, name: str) -> bytes:
-        graph = helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)
-        model = helper.make_model(
-            graph,
-            ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="headlight",
-        )
-        onnx.checker.check_model(model)
-        return bytes(model.SerializeToString())
+        self._graph.name = name
+        return bytes(self._model.SerializeToString())
 
     def _name_of(self, value: Value) -> str:
         if isinstance(value, str):
@@ -73,5 +97,9 @@ class Graph:
         if isinstance(value, Tensor):
             value = value.detach().cpu().contiguous().numpy()
         array = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
-        self._constants.append(numpy_helper.from_array(array, f"constant_{len(self._constants)}"))
-        return self._constants[-1].name
+        name = f"constant_{len(self._graph.initializer)}"
+        kind = {"float32": FLOAT, "int64": INT64}[array.dtype.name]
+        self._graph.initializer.add(
+            name=name, dims=array.shape, data_type=kind, raw_data=array.tobytes()
+        )
+        return name

@@ -2,10 +2,9 @@
 
 import itertools
 
-from onnx import TensorProto
 from torch import nn
 
-from trainer.export.graph import BATCH, Graph
+from trainer.export.graph import BATCH, INT64, Graph
 from trainer.export.layers import emit, emit_memory
 from trainer.export.sets import emit_attention
 from trainer.nets.attention import EntityAttention
@@ -43,7 +42,7 @@ def export_onnx(policy: Policy) -> bytes:
     if policy.head.branches is not None:
         sampled, likeliest = _discrete(policy.head.branches, graph, features, masks)
         sampled = likeliest if isinstance(policy.head, QHead) else sampled
-        shape, kind = (BATCH, len(spec.branches)), TensorProto.INT64
+        shape, kind = (BATCH, len(spec.branches)), INT64
         graph.output(
             "discrete_actions", likeliest if policy.deterministic else sampled, shape, kind
         )
@@ -104,6 +103,6 @@ def _discrete(branches: Branches, graph: Graph, features: str, masks: str) -> tu
         shares = graph.op("Softmax", graph.slice(logits, start, end), axis=1)
         # Tiny enough that a masked action is never drawn, yet it keeps Log finite.
         log_probs = graph.op("Log", graph.op("Add", shares, 1e-20))
-        sampled.append(graph.op("Multinomial", log_probs, dtype=TensorProto.INT64, sample_size=1))
+        sampled.append(graph.op("Multinomial", log_probs, dtype=INT64, sample_size=1))
         likeliest.append(graph.op("ArgMax", shares, axis=1, keepdims=1))
     return graph.join(sampled), graph.join(likeliest)

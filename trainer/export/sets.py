@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from trainer.export.graph import Graph
+from trainer.export.graph import FLOAT, Graph
 from trainer.export.layers import emit
 from trainer.nets.attention import ABSENT_SCORE, HEADS, LEAST_PRESENT, EntityAttention, SetPooling
 from trainer.nets.goals import GoalLayers
@@ -35,7 +35,7 @@ def emit_attention(
             part = graph.op("Add", part, graph.reshape(shift, -1, 1, width))
         embedded.append(part)
         squares = graph.op("ReduceSum", graph.op("Mul", x, x), axes=[2], keepdims=0)
-        absent.append(graph.op("Cast", graph.op("Less", squares, LEAST_PRESENT), to=1))
+        absent.append(graph.op("Cast", graph.op("Less", squares, LEAST_PRESENT), to=FLOAT))
     members = emit(nn.SiLU(), graph, graph.reshape(graph.join(embedded), -1, width))
     total = sum(count for _, count in buffers)
     return _pool(attention.pooling, graph, members, graph.join(absent), total)

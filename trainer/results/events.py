@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from trainer.results.files import writing
+from trainer.results.files import append_to
 
 
 class EventFile:
@@ -39,10 +39,7 @@ class EventFile:
         for event in (*self._unwritten, _event(step, summary=Summary(value=values))):
             RecordWriter(records).write(event.SerializeToString())
         self._unwritten = []
-        with writing(self._path):
-            self._path.parent.mkdir(exist_ok=True)
-            with self._path.open("ab") as file:
-                file.write(records.getvalue())
+        append_to(self._path, records.getvalue())
 
 
 def _event(step: int, **content: Any) -> Event:

@@ -87,6 +87,7 @@ def test_onnxruntime_acts_as_the_torch_policy_does(trainer, network, sensors):
 
     assert {node.op_type for node in model.graph.node} <= UNITY_OPERATORS
     assert model.opset_import[0].version == 9
+    onnx.checker.check_model(model, full_check=True)
     assert (outputs["deterministic_discrete_actions"] == decision.discrete).all()
     assert np.take_along_axis(allowed, outputs["discrete_actions"] + [0, 3], axis=1).all()
     if spec.continuous:
