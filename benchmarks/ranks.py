@@ -19,7 +19,7 @@ from trainer.results.checkpoint import read_checkpoint
 
 COMMAND = str(Path(sys.executable).with_name("headlight"))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
-CONFIG = ROOT / "benchmarks" / "configs" / "vectors.yaml"
+CONFIG = ROOT / "benchmarks" / "configs" / "ranks.yaml"
 ADDRESSES = ("10.213.0.1", "10.213.0.2")
 
 
@@ -84,7 +84,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--namespaces", action="store_true")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=24_000)
+    parser.add_argument("--steps", type=int, default=16_000)
     parser.add_argument("--wait-ms", type=float, default=25)
     options = parser.parse_args()
     runs = {}
