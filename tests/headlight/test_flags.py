@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import yaml
 
 
@@ -33,3 +37,11 @@ def test_bad_flags_are_named(runs):
     assert "--trainer is 'a2c'" in runs.command("check", "--trainer", "a2c").err
     assert "Did you mean 'train'?" in runs.command("trian").err
     assert "--train is obsolete" in checked(runs, "--train")[1]
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("behaviors: {Zoë: {}}", encoding="utf-8")
+    command = [sys.executable, "-m", "headlight", "check", config]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"Zo\xeb:" in output
