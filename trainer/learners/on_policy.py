@@ -119,9 +119,9 @@ class OnPolicy(Learner):
         figures = {"Policy/Learning Rate": rate, "Policy/Epsilon": epsilon, "Policy/Beta": beta}
 
         targets = yield from self._prepare(store, figures)
-        batches, share = self._minibatches(store)
+        batches, count, share = self._minibatches(store)
         store = store.seal() if self.overlaps else store
-        self._steps_planned = self._steps_left = len(batches)
+        self._steps_planned = self._steps_left = count
         history: list[Losses] = []
         for windows in batches:
             if share:
@@ -211,18 +211,18 @@ class OnPolicy(Learner):
         returns[rows[mask]] += advantage[mask]
         return returns
 
-    def _minibatches(self, store: Store) -> tuple[list[Windows], float]:
-        """Every rank takes as many, each with its share of the batch; the share comes second."""
+    def _minibatches(self, store: Store) -> tuple[Iterator[Windows], int, float]:
+        """With their number, which is the same on every rank, and this rank's share of each."""
         rows, mask = store.windows(self._sequence_length)
         pooled = max(1, int(self.peers.total([len(rows)])[0]))
         whole = min(self.hyper.batch_size // self._sequence_length, pooled)
         count, size = pooled // whole, -(-whole * len(rows) // pooled)
-        batches = [
+        batches = (
             Windows(rows[chosen], mask[chosen])
             for _ in range(self.hyper.num_epoch)
             for chosen in np.resize(self.shuffled(rows[:, 0]), (count, size))
-        ]
-        return batches, size / max(1, self.peers.total([size])[0])
+        )
+        return batches, count * self.hyper.num_epoch, size / max(1, self.peers.total([size])[0])
 
     def _in_pieces(
         self, store: Store, batch: Windows, targets: Targets, epsilon: float, beta: float

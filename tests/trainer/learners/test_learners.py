@@ -55,7 +55,7 @@ def targets_of(learner):
 
 
 def first_batch(learner):
-    return learner._minibatches(learner.store)[0][0]
+    return next(learner._minibatches(learner.store)[0])
 
 
 @pytest.mark.parametrize("sensors", [VECTORS, (CAMERA, *VECTORS)], ids=["dense", "camera"])
