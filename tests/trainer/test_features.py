@@ -51,7 +51,7 @@ def test_sac_imitates_through_gail_with_vail(runs):
     gail = {"demo_path": path, "use_actions": True, "use_vail": True, "gamma": 0.1}
     gail |= {"learning_rate": 3e-3, "network_settings": {"hidden_units": 32}}
     settings = {"trainer_type": "sac", "hyperparameters": SAC, "reward_signals": {"gail": gail}}
-    assert score(runs, "mirror", max_steps=6000, **settings) > 0.7  # chance earns 0.4
+    assert score(runs, "mirror", max_steps=6000, **settings) > 0.8  # chance earns 0.4
     tags = runs.events().Tags()["scalars"]
     assert {"Policy/Gail Reward", "Policy/Gail Value", "Losses/GAIL KL Loss"} <= set(tags)
     assert "Policy/Extrinsic Reward" not in tags

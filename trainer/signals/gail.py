@@ -89,15 +89,15 @@ class Gail(Signal):
         return self.verdict(code)[:, 0], code
 
     def _steepness(self, ours: list[Tensor], theirs: list[Tensor]) -> Tensor:
-        """How far from 1 the estimate's slope in the observations is, at points between the two.
+        """How far above 1 the estimate's slope is, at points between the two.
 
-        A slope forced on the actions would pay for some of them whatever the expert did.
+        Gentler slopes are free. Forcing them up to 1 would leave no peak at what the expert did.
         """
         between = [
             torch.lerp(a, b, torch.rand_like(a)).requires_grad_()
             for a, b in zip(ours, theirs, strict=True)
         ]
         estimate = self._judge(between, noisy=True)[0].sigmoid().sum()
-        slopes = torch.autograd.grad(estimate, between[: len(self.spec.sensors)], create_graph=True)
+        slopes = torch.autograd.grad(estimate, between, create_graph=True)
         squares = torch.stack([slope.flatten(1).square().sum(1) for slope in slopes]).sum(0)
-        return ((squares + 1e-7).sqrt() - 1).square().mean()
+        return ((squares + 1e-7).sqrt() - 1).relu().square().mean()
