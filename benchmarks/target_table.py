@@ -28,6 +28,8 @@ TARGETS = (
     Target("vectors-batch-64", "PPO from vectors, batch 64", "steps_per_s", 4),
     Target("waiting", "PPO on 16 waiting players", "steps_per_s", 0.85, against="ceiling"),
     Target("sac", "SAC from cameras", "steps_per_s", 2),
+    Target("cameras-memory", "PPO's peak memory, cameras", "memory_mib", 1),
+    Target("vectors-memory", "PPO's peak memory, vectors", "memory_mib", 1),
     Target("sac-memory", "SAC's peak memory, replay full", "memory_mib", 1 / 3),
     Target("vectors", "Start to first step", "start_s", 1),
 )

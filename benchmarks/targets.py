@@ -41,14 +41,16 @@ ROWS = {
     "random-16": random_actions(CAMERAS, 2500),
     "cameras": training("cameras", CAMERAS),
     "vectors": training("vectors", Scene()),
+    "cameras-memory": training("cameras", CAMERAS, weighs=True),
+    "vectors-memory": training("vectors", Scene(), weighs=True),
     "waiting": waiting,
     "sac": training("sac", CAMERAS),
     "sac-memory": training("sac-memory", CAMERAS, weighs=True),
     "vectors-batch-64": training("vectors-batch-64", Scene()),
 }
 ONLY_WHEN_ASKED = ("vectors-batch-64",)
-# Filling a replay is slow, and its size does not depend on the seed.
-ONE_SEED = ("sac-memory",)
+# Memory does not depend on the seed.
+ONE_SEED = ("cameras-memory", "vectors-memory", "sac-memory")
 
 
 def measure(row, rig, seeds):
