@@ -58,6 +58,11 @@ class Cast:
             return False
         return self._config.is_done_at({name: each.step for name, each in self._awaited.items()})
 
+    def kept_waiting_by(self) -> list[str]:
+        """Saved behaviours that have not come back, once nothing else is left to train."""
+        is_idle = self._awaited and all(behaviour.finished for behaviour in self)
+        return list(self._awaited) if is_idle and not self.finished else []
+
     def decide(self, arrivals: Arrivals, workers: int) -> list[tuple[Steps, Actions]]:
         """Each policy takes all of its ready agents at once."""
         for steps in arrivals.steps:

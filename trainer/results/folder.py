@@ -2,9 +2,10 @@
 
 import contextlib
 import fcntl
+import json
 import os
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from trainer.config.run import CheckpointSettings
 from trainer.results.files import writing
@@ -87,6 +88,14 @@ class RunFolder:
 
     def saved_behaviours(self) -> list[str]:
         return behaviours_saved_in(self.path)
+
+    def earlier_status(self) -> dict[str, Any]:
+        """The saved behaviours' entries in training_status.json, if it can be read."""
+        try:
+            status = json.loads((self.logs / "training_status.json").read_bytes())
+            return {name: status[name] for name in self.saved_behaviours() if name in status}
+        except (OSError, ValueError, TypeError):
+            return {}
 
     def begin(self) -> None:
         """Called once the start has succeeded."""

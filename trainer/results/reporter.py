@@ -3,7 +3,6 @@
 import json
 import time
 from importlib.metadata import version
-from typing import Any
 
 from trainer.cast import Cast
 from trainer.config.resolve import to_yaml
@@ -41,7 +40,7 @@ class Reporter:
         self._console = console
         self._begun_at: float | None = None
         self._shown_at = time.monotonic()
-        self._names_checked = False
+        self._names_checked = self._wait_explained = False
         self._books: Bookkeeper | None = None
         self._usage_shown_at = time.monotonic()
 
@@ -73,6 +72,13 @@ class Reporter:
             self._write_status()
         if self._begun_at and time.monotonic() - self._begun_at > _NAMES_CHECKED_AFTER_S:
             self._check_names()
+        if not self._wait_explained and (absent := self._cast.kept_waiting_by()):
+            self._wait_explained = True
+            self._console.warn(
+                f"Every behaviour here has finished, but the run waits for "
+                f"{', '.join(map(repr, absent))}, saved in {self._folder.path} and not seen since. "
+                "If the environment no longer has it, stop the run and move its folder away."
+            )
         self.show_progress()
 
     def show_progress(self) -> None:
@@ -155,7 +161,9 @@ class Reporter:
     def _write_status(self) -> None:
         if self._config.checkpoint_settings.inference:
             return
-        status: dict[str, Any] = {name: r.status() for name, r in self._cast.records.items()}
+        # A behaviour may not have appeared again since a resume.
+        status = self._folder.earlier_status()
+        status |= {name: record.status() for name, record in self._cast.records.items()}
         for name, sparring in self._cast.sparring.items():
             status[name]["elo"] = sparring.elo
         for name, number in self._cast.lessons.numbers.items():

@@ -12,6 +12,19 @@ from tests.support import UNITY_DATA, needs_unity_data, scene_command, wait_unti
 from trainer.results import record
 
 
+def test_a_behaviour_that_is_absent_after_a_resume_is_named_and_keeps_its_status(runs):
+    runs.train(runs.config(), "--env", runs.arena("duel"))
+    before = runs.status()
+    resumed = runs.start(runs.config(max_steps=1200), "--env", runs.arena("lock"), "--resume")
+    resumed.wait_for("the run waits for 'Hider', 'Seeker'")
+    resumed.process.terminate()
+    resumed.process.wait(10)
+    assert runs.status().keys() == {"Hider", "Seeker", "Toy", "metadata"}
+    assert runs.status()["Hider"] == before["Hider"]
+    runs.train(runs.config(), "--env", runs.arena("lock"), "--force")
+    assert runs.status().keys() == {"Toy", "metadata"}
+
+
 def test_the_official_layout_and_tags(runs):
     config = runs.config(max_steps=2000, checkpoint_interval=480, keep_checkpoints=2)
     runs.train(config, "--env", runs.build("count"))
