@@ -24,18 +24,22 @@ def score(runs, game, *flags, **settings):
 
 
 @pytest.mark.parametrize(
-    ("game", "features"),
-    [("maze", ["curiosity", "rnd"]), ("errand", ["gail", "cloning"]), ("sacrifice", ["poca"])],
+    ("game", "features", "seeds", "least"),
+    [
+        # Finding a sparse reward takes some luck even with the feature.
+        ("maze", ["curiosity", "rnd"], [1, 2, 3, 4], 0.6),
+        ("errand", ["gail", "cloning"], [1], 0.7),
+        ("sacrifice", ["poca"], [1], 0.7),
+    ],
 )
-def test_what_plain_ppo_cannot_learn(runs, game, features):
+def test_what_plain_ppo_cannot_learn(runs, game, features, seeds, least):
     if game == "errand":
         record_expert(game, runs.folder / "expert.demo")
     plain = {k: v for k, v in settings_of(features[0]).items() if k not in FEATURE_KEYS}
     assert score(runs, game, **plain) < 0.2
     for feature in features:
-        # Finding a sparse reward takes some luck even with the feature.
-        scores = (score(runs, game, "--seed", seed, **settings_of(feature)) for seed in range(1, 5))
-        assert any(each > 0.6 for each in scores), feature
+        scores = (score(runs, game, "--seed", seed, **settings_of(feature)) for seed in seeds)
+        assert any(each > least for each in scores), feature
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
