@@ -10,11 +10,15 @@
 
 namespace {
 
-typedef float Vector __attribute__((vector_size(32), aligned(4), may_alias));
-
-// A tile's 12 sums and their 3 operands fill AVX2's 16 registers.
-constexpr long ROWS = 6, COLUMNS = 16;
-typedef Vector Tile[ROWS][2];
+// With AVX2, a tile's 12 sums and their 3 operands fill the 16 registers.
+#ifdef __AVX512F__
+constexpr long LANES = 16;
+#else
+constexpr long LANES = 8;
+#endif
+constexpr long COLUMNS = 16, VECTORS = COLUMNS / LANES, ROWS = 12 / VECTORS;
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef Vector Tile[ROWS][VECTORS];
 
 struct Layer {
   long images, height, width, channels, outputs, kernel, stride;
@@ -48,21 +52,17 @@ inline __attribute__((always_inline)) void multiply(Tile& tile, const float* a, 
   const float* rows[ROWS];
   for (long row = 0; row < ROWS; row++) {
     rows[row] = a + starts[row];
-    tile[row][0] = tile[row][1] = Vector{};
+    for (long v = 0; v < VECTORS; v++) tile[row][v] = Vector{};
   }
   for (long i = 0; i < lines; i++)
 #pragma GCC unroll 4
-    for (long at = i * line, end = at + steps * step; at != end; at += step, b += COLUMNS) {
-      const Vector left = ((const Vector*)b)[0], right = ((const Vector*)b)[1];
-      for (long row = 0; row < ROWS; row++) {
-        tile[row][0] += rows[row][at] * left;
-        tile[row][1] += rows[row][at] * right;
-      }
-    }
+    for (long at = i * line, end = at + steps * step; at != end; at += step, b += COLUMNS)
+      for (long row = 0; row < ROWS; row++)
+        for (long v = 0; v < VECTORS; v++) tile[row][v] += rows[row][at] * ((const Vector*)b)[v];
 }
 
-inline void add(float* target, const Vector (&sums)[2]) {
-  for (long half = 0; half < 2; half++) ((Vector*)target)[half] += sums[half];
+inline void add(float* target, const Vector (&sums)[VECTORS]) {
+  for (long v = 0; v < VECTORS; v++) ((Vector*)target)[v] += sums[v];
 }
 
 // Patches are read in an order that the CPU cannot foresee, so each of an image's tiles fetches
@@ -91,9 +91,9 @@ extern "C" void forward(const Layer* given, float slope, int threads, const floa
                  1, weight + output * l.patch());
         for (long row = 0; row < ROWS; row++) {
           float* target = y + (image * pixels + std::min(pixel + row, pixels - 1)) * l.outputs;
-          for (long half = 0; half < 2; half++) {
-            const Vector sum = tile[row][half] + ((const Vector*)(bias + output))[half];
-            ((Vector*)(target + output))[half] = sum > 0 ? sum : sum * slope;
+          for (long v = 0; v < VECTORS; v++) {
+            const Vector sum = tile[row][v] + ((const Vector*)(bias + output))[v];
+            ((Vector*)(target + output))[v] = sum > 0 ? sum : sum * slope;
           }
         }
       }
@@ -116,13 +116,13 @@ extern "C" void backward(const Layer* given, float slope, int threads, const flo
     for (long image = 0; image < l.images; image++) {
       for (long output = 0; output < l.outputs; output += COLUMNS) {
         float* block = &sum_grad[output * pixels];
-        Vector bias_grad[2] = {};
+        Vector bias_grad[VECTORS] = {};
         for (long pixel = 0; pixel < pixels; pixel++)
-          for (long half = 0; half < 2; half++) {
+          for (long v = 0; v < VECTORS; v++) {
             const long at = (image * pixels + pixel) * l.outputs + output;
-            const Vector grad = ((const Vector*)(y_grad + at))[half];
-            const Vector passed = ((const Vector*)(y + at))[half] > 0 ? grad : grad * slope;
-            bias_grad[half] += ((Vector*)(block + pixel * COLUMNS))[half] = passed;
+            const Vector grad = ((const Vector*)(y_grad + at))[v];
+            const Vector passed = ((const Vector*)(y + at))[v] > 0 ? grad : grad * slope;
+            bias_grad[v] += ((Vector*)(block + pixel * COLUMNS))[v] = passed;
           }
         add(own + patch * l.outputs + output, bias_grad);
         for (long entry = 0; entry < patch; entry += ROWS) {
