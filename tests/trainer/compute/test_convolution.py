@@ -76,6 +76,18 @@ def test_outputs_and_gradients_are_torchs(run, kind, shape, layers, threads):
     assert our_operators(encoder, images) == layers
 
 
+@pytest.mark.parametrize("kind", ["simple", "small"])
+def test_the_kernels_read_bytes(run, kind):
+    encoder, images = encoder_and_images(kind, (47, 62, 3))
+    frames, plain = (255 * images).byte(), nn.Sequential(*copy.deepcopy(encoder))
+    found, expected = (
+        [output, *torch.autograd.grad(output.square().sum(), list(network.parameters()))]
+        for network, output in ((encoder, encoder(frames)), (plain, plain(frames / 255)))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+    assert our_operators(encoder, frames) == 2
+
+
 def test_a_layer_on_which_ours_is_wrong_or_slower_keeps_torchs(run, monkeypatch):
     for side, change in enumerate([("_LEAST_GAIN", 1e9), ("_call", lambda *_: None)], start=30):
         encoder, images = encoder_and_images("simple", (side * 2, side * 2, 2))

@@ -3,9 +3,23 @@
 import pytest
 import torch
 
+from headlight_trainer.config.network import NetworkSettings
 from headlight_trainer.envs.spec import Sensor
+from headlight_trainer.models.backbone import Encoders
 from headlight_trainer.models.encoders import SMALLEST_SIDE, image_encoder
 from headlight_trainer.models.placement import place
+
+
+@pytest.mark.parametrize("kind", [*SMALLEST_SIDE, "normalized"])
+def test_bytes_give_what_their_floats_give(kind):
+    torch.manual_seed(0)
+    sensor = Sensor("camera", (43, 38, 3), "uint8")
+    encoders = Encoders([sensor], NetworkSettings(vis_encode_type=kind, hidden_units=16))
+    frames, results = torch.randint(256, (4, 3, 43, 38), dtype=torch.uint8), []
+    for images in (frames, frames / 255):
+        output = encoders([images])
+        results.append([output, *torch.autograd.grad(output.sum(), list(encoders.parameters()))])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["simple", "nature_cnn", "small", "match3", "fully_connected"])

@@ -12,6 +12,7 @@ from torch import Tensor
 from headlight_trainer.compute.padding import WEIGHT, Padding, masked_mean
 from headlight_trainer.compute.transfer import Arrays, Tensors
 from headlight_trainer.models.backbone import Backbone, SequenceLayout
+from headlight_trainer.models.normalization import as_float
 from headlight_trainer.models.policy import Policy
 from headlight_trainer.storage.rollout_buffer import RolloutBuffer, SequenceBatch
 
@@ -49,6 +50,11 @@ class Batch:
     @cached_property
     def inputs(self) -> list[Tensor]:
         """Each sensor's observations as networks take them: normalized, and images in 0..1."""
+        return list(map(as_float, self.encoder_inputs))
+
+    @cached_property
+    def encoder_inputs(self) -> list[Tensor]:
+        """The same with frames left as bytes, which a backbone's encoders read faster."""
         sensors = range(len(self._policy.spec.sensors))
         return self._policy.inputs([self.tensors[f"{self._prefix}obs_{at}"] for at in sensors])
 
@@ -57,7 +63,7 @@ class Batch:
         if backbone is None:
             backbone = self._policy.backbone
         if backbone not in self._features:
-            inputs = self.inputs
+            inputs = self.encoder_inputs
             if "members" in self.tensors:  # its mates' observations follow the batch's own
                 inputs = [x[: len(self.action_mask)] for x in inputs]
             self._features[backbone] = backbone.unroll(inputs, self.layout(state))

@@ -174,7 +174,7 @@ class OnPolicyAlgorithm(OnPolicyTraits, Algorithm):
         backbone, parts = self._critic_backbone, []
         for batch in self._in_passes(buffer):
             with torch.no_grad():
-                part = backbone(batch.inputs)
+                part = backbone(batch.encoder_inputs)
                 if backbone.memory is None:
                     part = self.value_from(part, batch.action_mask)
             parts.append(part)

@@ -101,5 +101,5 @@ class POCA(PocaTraits, PPO):
         of_rows = batch.members.index_select(0, batch.moment)
         is_mate = (of_rows != NONE) & (of_rows != batch.own[:, None])
         sets = torch.cat([batch.members, of_rows + len(actions) * is_mate])
-        encoded = self.critic(batch.inputs, actions, sets.clamp_min(0), sets != NONE)
+        encoded = self.critic(batch.encoder_inputs, actions, sets.clamp_min(0), sets != NONE)
         return encoded.index_select(0, batch.moment), encoded[-len(batch.moment) :]

@@ -93,15 +93,15 @@ class SAC(SacTraits, ValueLearning):
         """The two critics' errors, and tensors by tag."""
         batch, backbone = self._shifted(batch), self.policy.backbone
         with torch.no_grad():
-            sensed = backbone.encoders(batch.next.inputs)
+            sensed = backbone.encoders(batch.next.encoder_inputs)
             features = backbone.after_encoders(sensed, batch.next.layout())
             choice = self._head(features, batch.next.action_mask)
-            inputs = [sensed] if self.hyper.shared_encoder else batch.next.inputs
+            inputs = [sensed] if self.hyper.shared_encoder else batch.next.encoder_inputs
             encoded, _ = self.target.encode(inputs, batch.next.layout(_STATE))
             value = self._soft_value(self.target(encoded, choice.continuous), choice)
             target = batch.reward + batch.discount * value
 
-        inputs = batch.inputs
+        inputs = batch.encoder_inputs
         outputs: Tensors = {}
         if self.hyper.shared_encoder:
             outputs["sensed"] = backbone.encoders(inputs)

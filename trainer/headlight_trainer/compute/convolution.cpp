@@ -21,12 +21,13 @@ typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 typedef Vector Tile[ROWS][VECTORS];
 
 struct Layer {
-  long images, height, width, channels, outputs, kernel, stride;
+  long images, height, width, channels, outputs, kernel, stride, itemsize;
 
   long down() const { return (height - kernel) / stride + 1; }
   long across() const { return (width - kernel) / stride + 1; }
   long pixels() const { return down() * across(); }
   long line() const { return width * channels; }
+  long size() const { return height * line(); }
   long run() const { return kernel * channels; }
   long patch() const { return kernel * run(); }
 
@@ -65,55 +66,82 @@ inline void add(float* target, const Vector (&sums)[VECTORS]) {
   for (long v = 0; v < VECTORS; v++) ((Vector*)target)[v] += sums[v];
 }
 
-// Patches are read in an order that the CPU cannot foresee, so each of an image's tiles fetches
-// its part of the next image. Fetching past the last one does no harm.
-inline void prefetch(const float* image, long size, long tile, long tiles) {
-  const long part = size / tiles + 1;
-  for (long at = tile * part; at < (tile + 1) * part; at += 16)
-    __builtin_prefetch(image + at, 0, 2);
-}
+// One thread's view of a batch of floats or bytes.
+class Images {
+ public:
+  Images(const Layer& l, const unsigned char* x)
+      : x_(x), bytes_(l.size() * l.itemsize), converted_(l.itemsize == 1 ? l.size() : 0) {}
+
+  // Bytes are converted an image at a time, so that the floats never leave the cache.
+  const float* read(long image) {
+    if (converted_.empty()) return (const float*)(x_ + image * bytes_);
+    std::copy_n(x_ + image * bytes_, bytes_, converted_.data());
+    return converted_.data();
+  }
+
+  // Patches are read in an order that the CPU cannot foresee, so each of an image's tiles fetches
+  // its part of the next image. Fetching past the last one does no harm.
+  void prefetch(long image, long tile, long tiles) const {
+    const long part = bytes_ / tiles + 1;
+    for (long at = tile * part; at < (tile + 1) * part; at += 64)
+      __builtin_prefetch(x_ + image * bytes_ + at, 0, 2);
+  }
+
+ private:
+  const unsigned char* x_;
+  long bytes_;
+  std::vector<float> converted_;
+};
 
 }  // namespace
 
 // `weight` is [outputs / COLUMNS, patch, COLUMNS].
-extern "C" void forward(const Layer* given, float slope, int threads, const float* x,
+extern "C" void forward(const Layer* given, float slope, int threads, const unsigned char* x,
                         const float* weight, const float* bias, float* y) {
   const Layer l = *given;
-  const long pixels = l.pixels(), size = l.height * l.line();
+  const long pixels = l.pixels();
   const auto starts = l.patch_starts();
-#pragma omp parallel for num_threads(threads)
-  for (long image = 0; image < l.images; image++)
-    for (long output = 0; output < l.outputs; output += COLUMNS)
-      for (long pixel = 0; pixel < pixels; pixel += ROWS) {
-        Tile tile;
-        if (!output) prefetch(x + (image + 1) * size, size, pixel / ROWS, pixels / ROWS + 1);
-        multiply(tile, x + image * size, &starts[pixel], l.kernel, l.line(), l.run(),
-                 1, weight + output * l.patch());
-        for (long row = 0; row < ROWS; row++) {
-          float* target = y + (image * pixels + std::min(pixel + row, pixels - 1)) * l.outputs;
-          for (long v = 0; v < VECTORS; v++) {
-            const Vector sum = tile[row][v] + ((const Vector*)(bias + output))[v];
-            ((Vector*)(target + output))[v] = sum > 0 ? sum : sum * slope;
+#pragma omp parallel num_threads(threads)
+  {
+    Images images(l, x);
+#pragma omp for
+    for (long image = 0; image < l.images; image++) {
+      const float* own = images.read(image);
+      for (long output = 0; output < l.outputs; output += COLUMNS)
+        for (long pixel = 0; pixel < pixels; pixel += ROWS) {
+          Tile tile;
+          if (!output) images.prefetch(image + 1, pixel / ROWS, pixels / ROWS + 1);
+          multiply(tile, own, &starts[pixel], l.kernel, l.line(), l.run(), 1,
+                   weight + output * l.patch());
+          for (long row = 0; row < ROWS; row++) {
+            float* target = y + (image * pixels + std::min(pixel + row, pixels - 1)) * l.outputs;
+            for (long v = 0; v < VECTORS; v++) {
+              const Vector sum = tile[row][v] + ((const Vector*)(bias + output))[v];
+              ((Vector*)(target + output))[v] = sum > 0 ? sum : sum * slope;
+            }
           }
         }
-      }
+    }
+  }
 }
 
 // `weight` is [patch / COLUMNS, outputs, COLUMNS], and is read only if `x_grad` is wanted.
 // Each thread adds to its own part of `grads`, [threads, patch + 1, outputs], the bias's last.
-extern "C" void backward(const Layer* given, float slope, int threads, const float* x,
+extern "C" void backward(const Layer* given, float slope, int threads, const unsigned char* x,
                          const float* weight, const float* y, const float* y_grad, float* grads,
                          float* x_grad) {
   const Layer l = *given;
-  const long pixels = l.pixels(), patch = l.patch(), size = l.height * l.line();
+  const long pixels = l.pixels(), patch = l.patch();
   const auto starts = l.patch_starts(), entries = l.patch_entries();
   const auto pixel_starts = Layer::offsets(1, 0, pixels, COLUMNS);
 #pragma omp parallel num_threads(threads)
   {
-    float* own = grads + omp_get_thread_num() * (patch + 1) * l.outputs;
+    Images images(l, x);
+    float* sums = grads + omp_get_thread_num() * (patch + 1) * l.outputs;
     std::vector<float> sum_grad(l.outputs * pixels);  // [outputs / COLUMNS, pixels, COLUMNS]
 #pragma omp for
     for (long image = 0; image < l.images; image++) {
+      const float* own = images.read(image);
       for (long output = 0; output < l.outputs; output += COLUMNS) {
         float* block = &sum_grad[output * pixels];
         Vector bias_grad[VECTORS] = {};
@@ -124,19 +152,19 @@ extern "C" void backward(const Layer* given, float slope, int threads, const flo
             const Vector passed = ((const Vector*)(y + at))[v] > 0 ? grad : grad * slope;
             bias_grad[v] += ((Vector*)(block + pixel * COLUMNS))[v] = passed;
           }
-        add(own + patch * l.outputs + output, bias_grad);
+        add(sums + patch * l.outputs + output, bias_grad);
         for (long entry = 0; entry < patch; entry += ROWS) {
           Tile tile;
-          if (!output) prefetch(x + (image + 1) * size, size, entry / ROWS, patch / ROWS + 1);
-          multiply(tile, x + image * size, &entries[entry], l.down(), l.stride * l.line(),
-                   l.across(), l.stride * l.channels, block);
+          if (!output) images.prefetch(image + 1, entry / ROWS, patch / ROWS + 1);
+          multiply(tile, own, &entries[entry], l.down(), l.stride * l.line(), l.across(),
+                   l.stride * l.channels, block);
           for (long row = 0; row < ROWS; row++)
-            if (entry + row < patch) add(own + (entry + row) * l.outputs + output, tile[row]);
+            if (entry + row < patch) add(sums + (entry + row) * l.outputs + output, tile[row]);
         }
       }
       if (!x_grad) continue;
-      float* image_grad = x_grad + image * size;
-      std::fill_n(image_grad, size, 0.f);
+      float* image_grad = x_grad + image * l.size();
+      std::fill_n(image_grad, l.size(), 0.f);
       for (long entry = 0; entry < patch; entry += COLUMNS)
         for (long pixel = 0; pixel < pixels; pixel += ROWS) {
           Tile tile;

@@ -1,7 +1,7 @@
-"""A convolution and its leaky ReLU as one operator, for camera encoders on a CPU.
+"""A convolution and its leaky ReLU as one operator, for camera encoders.
 
-oneDNN's kernels are made for wide layers, and reach about half of an AVX2 core's rate on ours. A
-run with enough images builds convolution.cpp, and uses it for each layer where it is faster.
+oneDNN's float32 kernels are made for wide layers, and reach about half of a core's rate on ours. A
+run with enough images on a CPU builds convolution.cpp, and uses it for each layer where it wins.
 """
 
 import ctypes
@@ -31,13 +31,41 @@ _library: Any = None  # convolution.cpp, once it is built
 
 
 def convolve(x: Tensor, layer: nn.Conv2d, slope: float) -> Tensor:
-    """The leaky ReLU of the layer's output for [N, C, H, W] images."""
-    run = current_run()
+    """The leaky ReLU of an unpadded layer's output for [N, C, H, W] images.
+
+    Bytes stand for 0..1. It is the weights that are scaled for them, since they are far fewer.
+    """
+    weight = layer.weight / 255 if x.dtype == torch.uint8 else layer.weight
+    run, stride = current_run(), layer.stride[0]
+    if torch.is_autocast_enabled(x.device.type):
+        return nn.functional.leaky_relu_(_in_bfloat16(x, weight, layer.bias, stride), slope)
     if run and x.is_cpu and _Selector.of(run).prefers_ours(x, layer):
-        pixels, weight = x.permute(0, 2, 3, 1), layer.weight.permute(0, 2, 3, 1)
-        y = _Convolution.apply(pixels, weight, layer.bias, layer.stride[0], slope)
-        return y.permute(0, 3, 1, 2)
-    return nn.functional.leaky_relu_(layer(x), slope)
+        pixels, weight = x.permute(0, 2, 3, 1), weight.permute(0, 2, 3, 1)
+        return _Convolution.apply(pixels, weight, layer.bias, stride, slope).permute(0, 3, 1, 2)
+    sums = nn.functional.conv2d(x.to(weight.dtype), weight, layer.bias, stride)
+    return nn.functional.leaky_relu_(sums, slope)
+
+
+def _in_bfloat16(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+    """Matrix units need many channels, so blocks of neighboring pixels are taken as one pixel.
+
+    A kernel of 8 with a stride of 4 over 3 channels is one of 2 with a stride of 1 over 48. On a
+    CPU, the copy that makes square blocks costs more than it saves, so there a block is one line.
+    """
+    if weight.shape[1] >= _COLUMNS or weight.shape[3] % stride:
+        return nn.functional.conv2d(x.bfloat16(), weight, bias, stride)
+    lines = 1 if x.is_cpu else stride
+    x, weight = (_space_to_depth(each, lines, stride) for each in (x, weight))
+    return nn.functional.conv2d(x, weight, bias, (stride // lines, 1))
+
+
+def _space_to_depth(maps: Tensor, lines: int, side: int) -> Tensor:
+    """[N, C, H, W] -> [N, lines * side * C, H // lines, W // side] in bfloat16, by one copy."""
+    down, across = maps.shape[2] // lines, maps.shape[3] // side
+    pixels = maps.permute(0, 2, 3, 1)[:, : down * lines, : across * side]
+    blocks = pixels.unflatten(2, (across, side)).unflatten(1, (down, lines)).transpose(2, 3)
+    blocks = blocks.to(torch.bfloat16, memory_format=torch.contiguous_format)
+    return blocks.flatten(3).permute(0, 3, 1, 2)
 
 
 class _Selector:
@@ -60,12 +88,12 @@ class _Selector:
     def prefers_ours(self, x: Tensor, layer: nn.Conv2d) -> bool:
         if self._has_failed or not _fits(x, layer):
             return False
-        key = (x.shape[1:], layer.weight.shape, layer.stride)
+        key = (x.shape[1:], x.dtype, layer.weight.shape, layer.stride)
         if key not in self._verdicts:
             work = layer.weight.numel() * x.shape[2] * x.shape[3] // layer.stride[0] ** 2
             if not self._is_built(after=work * len(x)):
                 return False
-            self._verdicts[key] = _wins_trial(x.shape[1:], layer, math.ceil(_TRIAL_WORK / work))
+            self._verdicts[key] = _wins_trial(x, layer, math.ceil(_TRIAL_WORK / work))
         return self._verdicts[key]
 
     def _is_built(self, after: int) -> bool:
@@ -86,19 +114,16 @@ class _Selector:
 
 
 def _fits(x: Tensor, layer: nn.Conv2d) -> bool:
-    is_square = len(set(layer.kernel_size)) == len(set(layer.stride)) == 1
-    is_plain = (layer.padding, layer.dilation, layer.groups) == ((0, 0), (1, 1), 1)
-    is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return is_square and is_plain and is_float32 and layer.out_channels % _COLUMNS == 0
+    return x.dtype in (torch.float32, torch.uint8) and layer.out_channels % _COLUMNS == 0
 
 
 @torch.no_grad()
-def _wins_trial(shape: torch.Size, layer: nn.Conv2d, images: int) -> bool:
+def _wins_trial(like: Tensor, layer: nn.Conv2d, images: int) -> bool:
     """Whether our kernels give torch's results for this layer, and sooner."""
     generator, stride, slope = torch.Generator().manual_seed(0), layer.stride[0], 0.01
-    x = torch.rand(images, *shape[1:], shape[0], generator=generator)
+    x = torch.randint(256, (images, *like.shape[2:], like.shape[1]), generator=generator).to(like)
     weight, bias = layer.weight.permute(0, 2, 3, 1), layer.bias
-    wants_x = _can_give_x_grad(weight)
+    wants_x = x.is_floating_point() and _can_give_x_grad(weight)
 
     def timed(forward: Callable[..., Tensor], backward: Callable[..., Any]) -> tuple[float, list]:
         began = time.perf_counter()
@@ -144,7 +169,8 @@ def _can_give_x_grad(weight: Tensor) -> bool:
 
 
 def _forward_in_torch(x: Tensor, weight: Tensor, bias: Tensor, stride: int, slope: float) -> Tensor:
-    y = nn.functional.conv2d(x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2), bias, stride)
+    maps, weight = x.permute(0, 3, 1, 2).float(), weight.permute(0, 3, 1, 2)
+    y = nn.functional.conv2d(maps, weight, bias, stride)
     return nn.functional.leaky_relu_(y, slope).permute(0, 2, 3, 1)
 
 
@@ -152,7 +178,7 @@ def _backward_in_torch(
     x: Tensor, weight: Tensor, y: Tensor, y_grad: Tensor, stride: int, slope: float, wants_x: bool
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     sum_grad = _aten.leaky_relu_backward(y_grad, y, slope, True)
-    tensors = (each.permute(0, 3, 1, 2) for each in (sum_grad, x, weight))
+    tensors = (each.permute(0, 3, 1, 2) for each in (sum_grad, x.float(), weight))
     geometry = [stride] * 2, [0, 0], [1, 1], False, [0, 0], 1
     x_grad, weight_grad, bias_grad = _aten.convolution_backward(
         *tensors, [len(weight)], *geometry, [wants_x, True, True]
@@ -163,7 +189,7 @@ def _backward_in_torch(
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor, stride: int, slope: float) -> Tensor:
     sides = ((side - weight.shape[1]) // stride + 1 for side in x.shape[1:3])
-    y = x.new_empty(len(x), *sides, len(weight))
+    y = weight.new_empty(len(x), *sides, len(weight))
     packed = weight.reshape(len(weight) // _COLUMNS, _COLUMNS, -1).transpose(1, 2)
     _call("forward", x, weight, stride, slope, [packed, bias, y])
     return y
@@ -172,8 +198,8 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor, stride: int, slope: float)
 def _backward(
     x: Tensor, weight: Tensor, y: Tensor, y_grad: Tensor, stride: int, slope: float, wants_x: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grads = x.new_zeros(torch.get_num_threads(), weight[0].numel() + 1, len(weight))
-    x_grad = packed = x.new_empty(0)
+    grads = y.new_zeros(torch.get_num_threads(), weight[0].numel() + 1, len(weight))
+    x_grad = packed = y.new_empty(0)
     if wants_x:
         x_grad = x.new_empty(x.shape)
         packed = weight.reshape(len(weight), -1, _COLUMNS).transpose(0, 1)
@@ -187,7 +213,7 @@ def _call(
 ) -> None:
     if x.is_meta:  # the compiler only asks for the results' shapes
         return
-    layer = (ctypes.c_long * 7)(*x.shape, *weight.shape[:2], stride)
+    layer = (ctypes.c_long * 8)(*x.shape, *weight.shape[:2], stride, x.itemsize)
     tensors = [each.contiguous() for each in (x, *more)]
     addresses = [ctypes.c_void_p(each.data_ptr() if each.numel() else 0) for each in tensors]
     getattr(_library, name)(layer, ctypes.c_float(slope), torch.get_num_threads(), *addresses)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from headlight_trainer.envs.spec import Sensor
+from headlight_trainer.models.normalization import as_float
 from headlight_trainer.utils.plugins import blaming, load_plugin
 from headlight_xorg.errors import HeadlightError
 
@@ -58,7 +59,7 @@ class CustomEncoder(nn.Module):
         )
         # Copies, since other networks read the same inputs, and `view` needs the usual layout.
         named = {
-            name: x.clone(memory_format=torch.contiguous_format)
+            name: as_float(x).clone(memory_format=torch.contiguous_format)
             for name, x in zip(self.shapes, inputs, strict=True)
         }
         with blaming(f"{_KEY}: {self.name}.forward, given batches of {self.shapes},"):

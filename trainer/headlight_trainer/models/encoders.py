@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from headlight_trainer.compute.convolution import convolve
 from headlight_trainer.envs.spec import Sensor
 from headlight_trainer.models.layers import RELU_GAIN, FlattenPixels, Residual, dense
+from headlight_trainer.models.normalization import as_float
 from headlight_xorg.errors import HeadlightError
 
-# Channels, kernel and stride. A first layer's kernel is a multiple of its stride.
+# Channels, kernel and stride.
 _CONVOLUTIONS: dict[str, tuple[tuple[int, int, int], ...]] = {
     "simple": ((16, 8, 4), (32, 4, 2)),
     "nature_cnn": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
@@ -29,47 +30,27 @@ SMALLEST_SIDE = {
 
 
 class ImageEncoder(nn.Sequential):
-    """Turns [N, C, H, W] images in 0..1 into vectors."""
+    """Turns [N, C, H, W] images, as bytes or as floats in 0..1, into vectors."""
 
     shape: tuple[int, ...]
     in_bfloat16 = False
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.in_bfloat16:
-            return self._in_float32(images)
+            return self._encode(images)
         # A cache of converted weights would go stale inside a CUDA graph.
         with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
-            return self._in_bfloat16(images).float()
+            return self._encode(images).float()
 
-    def _in_float32(self, x: Tensor) -> Tensor:
+    def _encode(self, x: Tensor) -> Tensor:
         layers: list[Any] = list(self)
         while type(layers[0]) is nn.Conv2d and type(layers[1]) is nn.LeakyReLU:
             convolution, activation, *layers = layers
             x = convolve(x, convolution, activation.negative_slope)
+        x = as_float(x)
         for layer in layers:
             x = layer(x)
         return x
-
-    def _in_bfloat16(self, x: Tensor) -> Tensor:
-        layers: list[Any] = list(self)
-        first = layers[0]
-        if type(first) is nn.Conv2d and (side := first.stride[0]) > 1:
-            # Matrix units need many channels. On blocks of pixels, a kernel of 8 with a stride of 4
-            # over 3 channels is one of 2 with a stride of 1 over 48, and about 1.4 times as fast.
-            x, weight = _space_to_depth(x, side), _space_to_depth(first.weight, side)
-            x, layers = nn.functional.conv2d(x, weight, first.bias), layers[1:]
-        for layer in layers:
-            x = layer(x)
-        return x
-
-
-def _space_to_depth(maps: Tensor, side: int) -> Tensor:
-    """[N, C, H, W] -> [N, side * side * C, H // side, W // side] in bfloat16, by a single copy."""
-    down, across = maps.shape[2] // side, maps.shape[3] // side
-    pixels = maps.permute(0, 2, 3, 1)[:, : down * side, : across * side]
-    blocks = pixels.unflatten(2, (across, side)).unflatten(1, (down, side)).transpose(2, 3)
-    blocks = blocks.to(torch.bfloat16, memory_format=torch.contiguous_format)
-    return blocks.flatten(3).permute(0, 3, 1, 2)
 
 
 def image_encoder(sensor: Sensor, kind: str, outputs: int) -> ImageEncoder:

@@ -100,7 +100,7 @@ class Normalizer(nn.Module):
 
 
 class Preprocessor(nn.Module):
-    """Normalizes vectors and converts images, once for the actor and all of its critics.
+    """Normalizes vectors and lays out images, once for the actor and all of its critics.
 
     Without `updates_itself`, the caller pools `take_moments` over the ranks and calls `update`.
     """
@@ -120,7 +120,8 @@ class Preprocessor(nn.Module):
         self.normalizers = nn.ModuleDict({str(at): each for at, each in self._by_position.items()})
 
     def forward(self, obs: Sequence[Tensor]) -> list[Tensor]:
-        inputs = [_image(x) if x.ndim == 4 else x for x in obs]
+        """Images become [N, C, H, W], still channels-last in memory. Bytes stay bytes."""
+        inputs = [x.permute(0, 3, 1, 2) if x.ndim == 4 else x for x in obs]
         for position, normalizer in self._by_position.items():
             inputs[position] = normalizer(inputs[position])
         return inputs
@@ -168,7 +169,6 @@ def _joined(parts: Sequence[np.ndarray | Tensor]) -> Tensor:
     return torch.cat([torch.as_tensor(part, device=device) for part in parts])
 
 
-def _image(frames: Tensor) -> Tensor:
-    """[N, H, W, C] -> [N, C, H, W] float, still channels-last in memory."""
-    frames = frames.permute(0, 3, 1, 2)
-    return frames.float().mul_(1 / 255) if frames.dtype == torch.uint8 else frames
+def as_float(x: Tensor) -> Tensor:
+    """Bytes as floats in 0..1, and floats as they are."""
+    return x.float().mul_(1 / 255) if x.dtype == torch.uint8 else x

@@ -20,7 +20,7 @@ from headlight_trainer.models.backbone import Backbone
 from headlight_trainer.models.dense import is_dense
 from headlight_trainer.models.dense_policy import DensePolicy
 from headlight_trainer.models.heads import Head
-from headlight_trainer.models.normalization import Preprocessor
+from headlight_trainer.models.normalization import Preprocessor, as_float
 from headlight_trainer.models.placement import layer_statistics, place
 from headlight_trainer.storage.rollout_buffer import RolloutBuffer
 from headlight_xorg.errors import HeadlightError
@@ -90,7 +90,7 @@ class Policy(nn.Module):
 
     def prepare(self, obs: Sequence[np.ndarray]) -> list[Tensor]:
         """Each sensor's observations as networks take them."""
-        return self.inputs([self.tensor(values) for values in obs])
+        return list(map(as_float, self.inputs([self.tensor(values) for values in obs])))
 
     def answer(self, steps: Steps, buffer: RolloutBuffer, *, observe: bool = False) -> Actions:
         """Store the steps, and choose the actions of the agents that wait in one forward pass."""

@@ -38,8 +38,8 @@ def reduce_precision(networks: Iterable[nn.Module], device: torch.device) -> Non
 
 def _passes_trial(encoder: ImageEncoder, device: torch.device) -> bool:
     count = min(_MOST_TRIAL_IMAGES, 1 + _MOST_TRIAL_VALUES // math.prod(encoder.shape))
-    noise = torch.rand(count, *encoder.shape, generator=torch.Generator().manual_seed(0))
-    images = noise.to(device).permute(0, 3, 1, 2)
+    noise = torch.randint(256, (count, *encoder.shape), generator=torch.Generator().manual_seed(0))
+    images = noise.to(device, torch.uint8).permute(0, 3, 1, 2)
     exact, exact_s = _run(encoder, images, in_bfloat16=False)
     try:
         reduced, reduced_s = _run(encoder, images, in_bfloat16=True)

@@ -10,6 +10,7 @@ from headlight_trainer.compute.transfer import Arrays, Tensors
 from headlight_trainer.config.rewards import GailSettings
 from headlight_trainer.models.backbone import Encoders
 from headlight_trainer.models.layers import dense
+from headlight_trainer.models.normalization import as_float
 from headlight_trainer.models.policy import Policy
 from headlight_trainer.rewards.base import RewardSignal
 from headlight_trainer.storage.demonstrations import load_demonstrations, move_to
@@ -95,7 +96,7 @@ class GAIL(RewardSignal):
 
     def _features(self, given: Tensors, prefix: str = "") -> list[Tensor]:
         """The observations, and then perhaps the actions with whether the episode ended."""
-        features = self.observations(given, prefix)
+        features = list(map(as_float, self.observations(given, prefix)))  # the penalty mixes them
         if self._use_actions:
             actions = self.actions_taken(given, prefix, recorded=prefix == _EXPERT)
             features.append(torch.cat([actions, given[f"{prefix}ended"][:, None]], dim=1))
