@@ -55,8 +55,8 @@ def _passes_trial(encoder: ImageEncoder, device: torch.device) -> bool:
 def _run(encoder: ImageEncoder, images: Tensor, in_bfloat16: bool) -> tuple[Tensor, float]:
     encoder.in_bfloat16, seconds = in_bfloat16, []
     for _ in range(3):
-        began = time.perf_counter()
+        began = time.thread_time()
         output = encoder(images)
         torch.autograd.grad(output.sum(), list(encoder.parameters()))
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.thread_time() - began)
     return output.detach(), min(seconds)
