@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from headlight_trainer.compute.compiler import CompileError, Compiler, Library
+from headlight_trainer.compute.fast_paths import is_close
 from headlight_trainer.compute.tracing import Trace, trace
-from headlight_trainer.compute.transfer import Tensors
-
-Function = Callable[[Tensors], Tensors]
+from headlight_trainer.compute.transfer import Function, Tensors
 
 # These count the seconds that are spent in one function on one shape of input.
 _TRACE_AFTER_S = 0.25
@@ -27,7 +26,6 @@ _LEAST_SAVED_S = 10.0
 
 _TRIAL_CALLS = 5
 _LEAST_GAIN = 1.0
-_TOLERANCE = 0.02  # a unit on the edge of a ReLU or of a clip may fall on the other side
 _MOST_SHAPES = 256
 _MOST_PROGRAMS = 4  # that one function has compiled
 
@@ -238,13 +236,3 @@ class _Variant:
 def _timed(function: Function, inputs: Tensors) -> tuple[Tensors, float]:
     began = time.perf_counter()
     return function(inputs), time.perf_counter() - began
-
-
-def is_close(expected: Tensor, found: Tensor) -> bool:
-    """Whether two results differ by no more than another order of the sums explains."""
-    if (expected.shape, expected.dtype) != (found.shape, found.dtype):
-        return False
-    expected, found = expected.float(), found.float()
-    if not expected.isfinite().all():  # the caller's to report, and no fault of the compiler
-        return True
-    return bool((expected - found).norm() <= _TOLERANCE * expected.norm() + 1e-5)

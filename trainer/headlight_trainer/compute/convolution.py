@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from headlight_trainer.compute.compiled import CompilingRun, current_run, is_close
+from headlight_trainer.compute.compiled import CompilingRun, current_run
 from headlight_trainer.compute.compiler import CompileError
+from headlight_trainer.compute.fast_paths import is_close
 
 _COLUMNS = 16  # of a tile in convolution.cpp
 # These count the multiplications of forward passes. A core does about 2e10 a second.

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from headlight_trainer.compute import cuda_recorder
 from headlight_trainer.compute.cuda_recorder import CudaRecorder, Role
+from headlight_trainer.compute.fast_paths import is_close
 from headlight_trainer.compute.transfer import (
     Arrays,
+    Function,
     Lookup,
     Packed,
     Result,
-    Tensors,
     copy_to,
     download,
     gather,
@@ -23,12 +24,8 @@ from headlight_trainer.compute.transfer import (
 )
 from headlight_trainer.envs.arrays import to_numpy
 
-Function = Callable[[Tensors], Tensors]
-
 _MOST_GRAPHS = 64
 _ALIGNMENT = 16
-# Kernels that add in any order, and bfloat16, keep two right answers from being equal.
-_TOLERANCE = 0.02
 
 
 class GraphedFunction:
@@ -88,7 +85,7 @@ class GraphedFunction:
             rewind()
             for written in self._writes:
                 written.zero_()
-            if all(map(_is_close, expected, self._outcome(graph.launch(_signature(inputs)[1])))):
+            if all(map(is_close, expected, self._outcome(graph.launch(_signature(inputs)[1])))):
                 self._graphs[key] = graph
                 return graph
             cause = "its result differs from the plain one"
@@ -103,8 +100,8 @@ class GraphedFunction:
     def _call_plainly(self, inputs: Arrays) -> Result:
         return download(self._function(on_device(inputs, self._device)), self._device)
 
-    def _outcome(self, result: Result) -> list[np.ndarray]:
-        return [np.copy(x) for x in (*result.read().values(), *map(to_numpy, self._writes))]
+    def _outcome(self, result: Result) -> list[Tensor]:
+        return [torch.tensor(x) for x in (*result.read().values(), *map(to_numpy, self._writes))]
 
 
 class _Graph:
@@ -161,10 +158,3 @@ def _signature(inputs: Arrays) -> tuple[Hashable, list[np.ndarray]]:
             arrays.append(array)
         key.append((name, column, place, array.shape))
     return tuple(key), arrays
-
-
-def _is_close(expected: np.ndarray, found: np.ndarray) -> bool:
-    if not np.isfinite(expected).all():  # the caller's to report, and no fault of the graph
-        return True
-    error = np.linalg.norm(np.ravel(found).astype(float) - np.ravel(expected))
-    return bool(error <= _TOLERANCE * np.linalg.norm(np.ravel(expected).astype(float)) + 1e-5)

@@ -1,8 +1,12 @@
-"""Which fast paths this process may take. Like torch's own back ends, they are set for all."""
+"""Which fast paths this whole process may take, and the check that each must pass."""
 
 import torch
+from torch import Tensor
 
 from headlight_trainer.config.device import TorchSettings
+
+# Sums in another order, bfloat16, and units on the edge of a ReLU keep right answers apart.
+_TOLERANCE = 0.02
 
 _settings = TorchSettings()
 
@@ -17,3 +21,13 @@ def configure(settings: TorchSettings) -> None:
 def allowed() -> TorchSettings:
     """The settings whose switches are in force."""
     return _settings
+
+
+def is_close(expected: Tensor, found: Tensor) -> bool:
+    """Whether a fast path's result is the plain one, but for rounding."""
+    if (expected.shape, expected.dtype) != (found.shape, found.dtype):
+        return False
+    expected, found = expected.double(), found.double()
+    if not expected.isfinite().all():  # the caller's to report, and no fault of the fast path
+        return True
+    return bool((expected - found).norm() <= _TOLERANCE * expected.norm() + 1e-5)

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ class Lookup(NamedTuple):
 
 Tensors = dict[str, Tensor]
 Arrays = dict[str, np.ndarray | Lookup]
+Function = Callable[[Tensors], Tensors]
 
 
 def shares_memory(device: torch.device) -> bool:
