@@ -1,8 +1,11 @@
 """Learning that overlaps collection, and lockstep runs that repeat."""
 
+from unittest.mock import MagicMock
+
 import pytest
 import torch
 
+from headlight_trainer.training.overlap import Overlap
 from tests.support import VECTOR_SPEC, make_steps
 from tests.trainer.algorithms.test_algorithms import behavior_of
 
@@ -34,6 +37,17 @@ def test_an_overlapped_replay_algorithm_stays_within_its_debt():
         behavior.decide([make_steps(VECTOR_SPEC, range(128))])
         list(behavior.learn(lambda: True))
     assert 8 < behavior.lag < 512 / 32
+
+
+@pytest.mark.parametrize(
+    ("device", "ratio", "overlaps"), [("cuda", 1, True), ("cpu", "auto", True), ("cpu", 1, False)]
+)
+def test_one_player_overlaps_only_with_a_gpu_or_an_automatic_ratio(device, ratio, overlaps):
+    behavior = behavior_of(VECTOR_SPEC, hyper={"steps_per_update": ratio}, trainer_type="dqn")
+    behavior.policy.device = torch.device(device)
+    controller = MagicMock(trainers={"Agent": behavior}, __iter__=lambda _: iter([behavior]))
+    Overlap(controller, workers=1, allowed=True, say=print).review({"waiting": 9, "updating": 9})
+    assert behavior.algorithm.overlaps == overlaps
 
 
 @pytest.mark.parametrize("threaded", [True, False, None])
