@@ -97,6 +97,17 @@ def test_only_the_critics_train_a_shared_encoder_and_the_actor_can_wait():
     assert batch_of(algorithm).discount.unique().tolist()[:2] == pytest.approx([0, 0.99**3])
 
 
+@pytest.mark.parametrize(("target", "direction"), [(0.68, 1), (-9, -1)])
+def test_the_entropy_coefficient_moves_toward_the_target_entropy(target, direction):
+    hyper = {"target_entropy": target, "steps_per_update": 20}
+    behavior = behavior_of(BehaviorSpec("Agent", VECTORS, 2), hyper=hyper, trainer_type="sac")
+    for seed in range(2):
+        collect(behavior, 30, seed)
+        list(behavior.learn())
+    (log_coefficient,) = behavior.algorithm.entropy_coefficients
+    assert log_coefficient.sign().item() == direction
+
+
 def test_dqn_values_the_sum_of_its_reward_signals():
     spec, signals = BehaviorSpec("Agent", VECTORS, 0, (3,)), {"extrinsic": {}, "rnd": {}}
     behavior = behavior_of(spec, trainer_type="dqn", reward_signals=signals)

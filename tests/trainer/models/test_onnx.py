@@ -29,9 +29,10 @@ SETS = (
 ENCODERS = ("simple", "nature_cnn", "resnet", "match3", "fully_connected", "small", "normalized")
 
 
-def policy_of(spec, trainer="ppo", **network):
+def policy_of(spec, trainer="ppo", hyper=(), **network):
     torch.manual_seed(0)
     settings = {"trainer_type": trainer, "network_settings": {"hidden_units": 8} | network}
+    settings["hyperparameters"] = dict(hyper)
     policy = make_policy(spec, BehaviorSettings.model_validate(settings), torch.device("cpu"))
     with torch.no_grad():
         for parameter in policy.head.parameters():
@@ -159,6 +160,23 @@ def test_onnx_torch_and_numpy_sample_from_one_distribution(trainer):
         probs = np.bincount(outputs["discrete_actions"][:, 0]) / count
         assert probs == pytest.approx(np.bincount(decision.discrete[:, 0]) / count, abs=0.03)
         assert probs[1] == 0 and 1 not in decision.discrete
+
+
+@pytest.mark.parametrize("bins", [None, 21])
+def test_dqn_with_a_temperature_draws_from_the_softmax_of_its_values(bins):
+    hyper, count = {"exploration_temperature": 0.5, "value_bins": bins}, 20_000
+    policy = policy_of(BehaviorSpec("Agent", (Sensor("v", (2,)),), 0, (4,)), "dqn", hyper)
+    obs, mask = np.ones((count, 2), "f4"), np.tile([True, False, True, True], (count, 1))
+    given = [obs], mask, np.zeros((count, 0), "f4")
+    with torch.no_grad():
+        values = policy.head(policy.backbone([torch.tensor(obs[:1])]), torch.tensor(mask[:1]))
+    outputs, in_torch = run(export_onnx(policy), *given), policy.act(*given)
+    policy.use_numpy_path()
+    for drawn in (outputs["discrete_actions"], in_torch.discrete, policy.act(*given).discrete):
+        shares = np.bincount(drawn[:, 0], minlength=4) / count
+        assert shares == pytest.approx((values / 0.5).softmax(-1).ravel().numpy(), abs=0.015)
+        assert shares[1] == 0 and shares.max() < 0.99
+    assert (outputs["deterministic_discrete_actions"] == values.argmax().item()).all()
 
 
 def signature(model):

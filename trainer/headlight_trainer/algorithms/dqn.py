@@ -55,9 +55,10 @@ class DQN(DqnTraits, ValueLearning):
                 f"DQN needs discrete actions, and '{spec.name}' has continuous ones. "
                 "Use sac or ppo."
             )
+        settings = inputs, spec.branches, hyper.duelling, hyper.exploration_temperature
         if hyper.value_bins:
-            return DistributionalQHead(inputs, spec.branches, hyper.duelling, hyper.value_bins)
-        return QHead(inputs, spec.branches, hyper.duelling)
+            return DistributionalQHead(*settings, hyper.value_bins)
+        return QHead(*settings)
 
     def advance_to(self, step: int) -> None:
         super().advance_to(step)

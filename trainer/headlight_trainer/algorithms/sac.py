@@ -58,7 +58,7 @@ class SAC(SacTraits, ValueLearning):
         # over the branches, so their entropies are too: the coefficients are held divided.
         targets, starts = [], []
         if spec.continuous:
-            targets.append(-float(spec.continuous))
+            targets.append(hyper.target_entropy * spec.continuous)
             starts.append(hyper.init_entcoef)
         for size in spec.branches:
             targets.append(_DISCRETE_ENTROPY_FRACTION * math.log(size))

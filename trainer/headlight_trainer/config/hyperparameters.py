@@ -11,6 +11,7 @@ from headlight_trainer.config.fields import (
     Natural,
     NonNegative,
     Positive,
+    Real,
     Section,
     doc,
     fold_case,
@@ -150,6 +151,11 @@ class SacSettings(ValueLearningSettings):
 
     tau: Fraction = doc(0.005, "How far the target critics move at each update.")
     init_entcoef: Positive = doc(1.0, "The entropy coefficients' first value.")
+    target_entropy: Annotated[Real, Field(lt=0.69)] = doc(
+        -1.0,
+        "The entropy that is kept in each continuous action. In actions of -1 to 1, the noise is "
+        "about 0.09 at -1, and 0.03 at -2.",
+    )
     shared_encoder: bool = doc(
         False, "The critics train the policy's encoders, and have none of their own."
     )
@@ -175,6 +181,11 @@ class DqnSettings(ValueLearningSettings):
     )
     exploration_steps: Count | None = doc(
         None, "The steps over which that chance falls, instead of exploration_fraction."
+    )
+    exploration_temperature: NonNegative = doc(
+        0.0,
+        "Draw actions from the softmax of their values over this, such as 0.02, in training and "
+        "in the exported model. With 0, the best is taken.",
     )
     prioritised: bool = doc(False, "Replay steps with large errors more often.")
     priority_alpha: Fraction = doc(0.6, "A step's priority is its TD error to this power.")

@@ -115,12 +115,15 @@ class _QHead(_Head):
     def __init__(self, head: QHead) -> None:
         super().__init__(None, head.branches)
         self._epsilon = head.epsilon.numpy()
+        self._temperature = head.temperature
 
     def choose(self, outputs: list[np.ndarray], mask: np.ndarray, deterministic: bool) -> Choice:
         _, discrete, _, _ = choice = self._blank(len(mask), 0)
         (scores,) = outputs
         if not deterministic:
             explores = self._random.random((len(mask), 1)) < self._epsilon
+            if self._temperature:
+                scores = scores + self._temperature * self._random.gumbel(size=scores.shape)
             scores = np.where(explores, self._random.random(scores.shape), scores)
         for branch, own in enumerate(self.by_branch(scores, mask)):
             discrete[:, branch] = own.argmax(axis=0)

@@ -66,11 +66,13 @@ class Branches(nn.Module):
 
 def sample_categorical(log_probs: Tensor, deterministic: bool) -> Tensor:
     """Draw a choice along the last axis, or take the likeliest."""
-    if deterministic:
-        return log_probs.argmax(-1)
-    # The Gumbel trick. The floor keeps a draw of 0 from electing a forbidden action.
-    noise = torch.empty_like(log_probs).exponential_().clamp_min_(1e-20).log_()
-    return (log_probs - noise).argmax(-1)
+    return (log_probs if deterministic else log_probs + _gumbel_like(log_probs)).argmax(-1)
+
+
+def _gumbel_like(logits: Tensor) -> Tensor:
+    """Noise after which the largest logit is a draw from their softmax."""
+    # The floor keeps a draw of 0 from electing a forbidden action.
+    return -torch.empty_like(logits).exponential_().clamp_min_(1e-20).log_()
 
 
 def flat_actions(sent: Tensor, discrete: Tensor, branches: Sequence[int]) -> Tensor:
@@ -232,13 +234,20 @@ class SquashedGaussianHead(nn.Module):
 
 
 class QHead(nn.Module):
-    """A value for each choice, acted on greedily except with the chance `epsilon`."""
+    """A value for each choice. With the chance `epsilon` it acts at random.
+
+    Otherwise it takes the best choice, or with a `temperature` draws from the values' softmax. That
+    breaks the loops in which a greedy agent is caught where two choices are worth about the same.
+    """
 
     centering: Tensor
     epsilon: Tensor
 
-    def __init__(self, inputs: int, branches: Sequence[int], dueling: bool = False) -> None:
+    def __init__(
+        self, inputs: int, branches: Sequence[int], dueling: bool = False, temperature: float = 0.0
+    ) -> None:
         super().__init__()
+        self.temperature = temperature
         self.register_buffer("epsilon", torch.zeros(()), persistent=False)  # graphs read tensors
         self.branches = Branches(inputs, branches)
         self.value = value_layer(inputs, 1) if dueling else None
@@ -270,6 +279,8 @@ class QHead(nn.Module):
         if not deterministic:
             explores = torch.rand_like(scores[:, :1, :1]) < self.epsilon
             is_open = scores > FORBIDDEN_LOGIT
+            if self.temperature:
+                scores = scores + self.temperature * _gumbel_like(scores)
             scores = torch.where(explores & is_open, torch.rand_like(scores), scores)
         return _unscored(features.new_empty(len(features), 0), scores.argmax(-1))
 
@@ -281,8 +292,10 @@ class QHead(nn.Module):
 class DistributionalQHead(QHead):
     """A `QHead` whose values are the means of distributions over `bins`."""
 
-    def __init__(self, inputs: int, branches: Sequence[int], dueling: bool, bins: int) -> None:
-        super().__init__(inputs, branches, dueling)
+    def __init__(
+        self, inputs: int, branches: Sequence[int], dueling: bool, temperature: float, bins: int
+    ) -> None:
+        super().__init__(inputs, branches, dueling, temperature)
         self.bins = ValueBins(bins)
         self.branches.linear = dense(inputs, sum(branches) * bins, gain=0.1)
         self.value = dense(inputs, bins, gain=0.1) if dueling else None

@@ -89,8 +89,11 @@ def _graph_of(policy: Policy, for_barracuda: bool) -> Graph:
         graph.constant_output("continuous_action_output_shape", [spec.continuous])
         graph.output("deterministic_continuous_actions", likeliest, shape)
     if policy.head.branches is not None:
-        is_greedy = policy.deterministic or isinstance(policy.head, QHead)
+        temperature = policy.head.temperature if isinstance(policy.head, QHead) else 1
+        is_greedy = policy.deterministic or not temperature
         scores = _scores(policy.head, graph, features)
+        if not is_greedy and temperature != 1:
+            scores = graph.op("Div", scores, temperature)
         chosen, likeliest = _discrete(spec.branches, graph, scores, masks, is_greedy)
         shape = (BATCH, len(spec.branches))
         graph.output("discrete_actions", chosen, shape, INT64)
