@@ -1,6 +1,6 @@
 """Trains one method on one task, and adds its curve to a results file. No run is repeated.
 
-A method is r1-ppo, r1-sac or r1-dqn (release 1 on its defaults), mlagents-ppo or mlagents-sac,,
+A method is r1-ppo, r1-sac or r1-dqn (release 1 on its defaults), mlagents-ppo or mlagents-sac,
 efficient, or one of its variants. Any other name is the preset with the keys of --set.
 """
 
@@ -36,6 +36,9 @@ VARIANTS = {
     "no-norm": ["network_settings.layer_norm=false", "network_settings.vis_encode_type=simple"],
     "no-sharing": ["hyperparameters.shared_encoder=false"],
     "no-rise": ["hyperparameters.initial_gamma=null"],
+    "no-temperature": ["hyperparameters.exploration_temperature=0"],
+    "usual-entropy": ["hyperparameters.target_entropy=-1"],
+    "constant-rate": ["hyperparameters.learning_rate_schedule=constant"],
     "1-step": ["hyperparameters.n_step=1"],
     "3-step": ["hyperparameters.n_step=3"],
     "every-4": ["hyperparameters.steps_per_update=4"],
@@ -92,7 +95,8 @@ def official_command(options, trainer, steps, folder):
 def command_of(options, folder):
     """The command that trains, and where its Python finds modules."""
     task, (source, _, trainer) = TASKS[options.task], options.method.partition("-")
-    steps = options.steps or (task.ppo_steps if trainer == "ppo" else task.steps)
+    steps = task.ppo_steps if trainer == "ppo" else task.steps
+    steps = options.steps or (steps if source in ("r1", "mlagents") else task.preset_steps)
     if source == "mlagents":
         return official_command(options, trainer, steps, folder), []
     flags = [*task.flags, "--max-steps", steps, "--timeout-wait", 300]

@@ -57,9 +57,9 @@ def _tuned(trainer: str, has_images: bool) -> dict[str, Any]:
         "trainer_type": trainer,
         "hyperparameters": {
             "learning_rate": 1e-3,
+            "learning_rate_schedule": "linear",
             "steps_per_update": "auto",
             "auto_steps_per_update": [0.25, 1.0],
-            "n_step": 3,
             "initial_gamma": 0.95,
             "random_shift": 0.05,
             "value_bins": 65,
@@ -77,12 +77,16 @@ def _tuned(trainer: str, has_images: bool) -> dict[str, Any]:
             "batch_size": 32 if has_images else 128,
             "target_sync_updates": 50,
             "exploration_final": 0.01,
+            "exploration_temperature": 0.02,
+            "n_step": 5,
+            "double": False,
         }
     else:
         own = {
             "batch_size": 64 if has_images else 128,
             "tau": 0.02,
             "init_entcoef": 0.005,
+            "target_entropy": -2.5,
             "shared_encoder": True,
             "policy_delay": 2 if has_images else 1,
             "n_step": 3 if has_images else 1,
@@ -103,7 +107,7 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation) -> None:
     settings["summary_freq"] = max(1, min(steps // 10, 1000 * scale))
     hyper["buffer_init_steps"] = min(steps // 5, 500 * scale)
     hyper["buffer_size"] = min(max(2 * steps, 100_000), 1_000_000)
-    hyper["gamma_steps"] = 20_000 * scale
+    hyper["gamma_steps"] = 50_000 * scale
     if settings["trainer_type"] == "dqn":
         hyper["exploration_steps"] = max(1, min(steps // 3, 1500 * scale))
 
