@@ -131,7 +131,10 @@ def train(options, folder):
             process.send_signal(signal.SIGINT)
             process.wait()
     usage, wall_s = resource.getrusage(resource.RUSAGE_CHILDREN), time.time() - began
-    events = EventAccumulator(str(next(folder.rglob("events.out*")).parent)).Reload()
+    (behavior,) = {file.parent for file in folder.rglob("events.out*")} - {
+        *folder.rglob("run_logs")
+    }
+    events = EventAccumulator(str(behavior)).Reload()
     curve = [
         [point.step, float(f"{point.value:.4g}"), round(point.wall_time - began, 1)]
         for point in events.Scalars(RETURN)
