@@ -97,6 +97,31 @@ def test_only_the_critics_train_a_shared_encoder_and_the_actor_can_wait():
     assert batch_of(algorithm).discount.unique().tolist()[:2] == pytest.approx([0, 0.99**3])
 
 
+def test_targets_come_from_a_slow_copy_of_a_shared_encoder():
+    spec, hyper = BehaviorSpec("Agent", (CAMERA,), 2), {"shared_encoder": True, "tau": 0.25}
+    behavior = behavior_of(spec, hyper=hyper | {"steps_per_update": 20}, trainer_type="sac")
+    algorithm = behavior.algorithm
+    online = behavior.policy.backbone.encoders[0][0].weight
+    slow = algorithm.parts()["target_encoders"][0][0].weight
+    expected = online.detach().clone()
+    for seed in range(2):
+        collect(behavior, 30, seed)
+        taken = algorithm.gradient_steps
+        for _ in behavior.learn():
+            if algorithm.gradient_steps > taken:
+                taken, expected = algorithm.gradient_steps, expected.lerp(online, 0.25)
+    assert slow.allclose(expected, atol=1e-7) and not slow.allclose(online, atol=1e-7)
+
+    def loss():
+        torch.manual_seed(0)
+        return algorithm.critic_loss(batch)[0].item()
+
+    batch = batch_of(algorithm)
+    before = loss()
+    slow.neg_()
+    assert loss() != before
+
+
 @pytest.mark.parametrize(("target", "direction"), [(0.68, 1), (-9, -1)])
 def test_the_entropy_coefficient_moves_toward_the_target_entropy(target, direction):
     hyper = {"target_entropy": target, "steps_per_update": 20}

@@ -45,14 +45,15 @@ class SAC(SacTraits, ValueLearning):
             self._bins = ValueBins(hyper.value_bins, _BIN_UNIT).to(policy.device)
         self.critic = self._make_critic()
         place(self.critic, policy.device)
-        shared = list(policy.backbone.encoders.parameters()) if hyper.shared_encoder else []
-        self.critic_optimizer = FlatAdam(
-            [*self.critic.parameters(), *shared], epsilon=hyper.adam_epsilon
-        )
-        self._follower = TargetNetwork(
-            self.critic, self.critic_optimizer.for_first(self.critic.parameters())
-        )
-        self.target: Any = self._follower.network
+        valuing = nn.ModuleDict({"critic": self.critic})
+        if hyper.shared_encoder:
+            valuing["encoders"] = policy.backbone.encoders
+        self.critic_optimizer = FlatAdam(valuing.parameters(), epsilon=hyper.adam_epsilon)
+        self._follower = TargetNetwork(valuing, self.critic_optimizer)
+        self.target: Any = self._follower.network.critic
+        if hyper.shared_encoder:
+            # Without a slow copy, each step would move the targets along with the values.
+            self.target_encoders: Any = self._follower.network.encoders
 
         # One coefficient for all continuous actions, then one for each branch. Values are averaged
         # over the branches, so their entropies are too: the coefficients are held divided.
@@ -68,7 +69,8 @@ class SAC(SacTraits, ValueLearning):
             torch.tensor([math.log(start) for start in starts], device=policy.device)
         )
         self.entropy_coefficients = nn.ParameterList([self._log_coefficients])
-        own = [p for p in policy.parameters() if id(p) not in set(map(id, shared))]
+        shared = set(valuing.parameters())
+        own = [parameter for parameter in policy.parameters() if parameter not in shared]
         self.actor_optimizer = FlatAdam([*own, self._log_coefficients], epsilon=hyper.adam_epsilon)
 
         # The actor's step uses the critics' features again.
@@ -93,7 +95,8 @@ class SAC(SacTraits, ValueLearning):
         """The two critics' errors, and tensors by tag."""
         batch, backbone = self._shifted(batch), self.policy.backbone
         with torch.no_grad():
-            sensed = backbone.encoders(batch.next.encoder_inputs)
+            encoders = self.target_encoders if self.hyper.shared_encoder else backbone.encoders
+            sensed = encoders(batch.next.encoder_inputs)
             features = backbone.after_encoders(sensed, batch.next.layout())
             choice = self._head(features, batch.next.action_mask)
             inputs = [sensed] if self.hyper.shared_encoder else batch.next.encoder_inputs
