@@ -133,6 +133,29 @@ def test_the_entropy_coefficient_moves_toward_the_target_entropy(target, directi
     assert log_coefficient.sign().item() == direction
 
 
+@pytest.mark.parametrize("continuous", [0, 1])
+def test_cross_entropy_pulls_sac_back_to_the_best_choice_that_is_allowed(continuous):
+    def gradient(weight):
+        spec = BehaviorSpec("Agent", VECTORS, continuous, (3, 2))
+        hyper = {"cross_entropy_weight": weight, "init_entcoef": 0.01}
+        behavior = behavior_of(spec, hyper=hyper, trainer_type="sac")
+        collect(behavior)
+        algorithm, layer = behavior.algorithm, behavior.policy.head.branches.linear
+        with torch.no_grad():
+            layer.bias.copy_(torch.tensor([30.0, 0, 0, 30, 0]))
+            for twin in algorithm.critic.twins:
+                twin[-1].weight.zero_()
+                twin[-1].bias.copy_(torch.tensor([0.0, 1, 2, 0, 1]))
+        batch = batch_of(algorithm)
+        allowed = torch.tensor([True, True, False, True, True]).expand_as(batch.action_mask)
+        kept = {"encoded": algorithm.critic_loss(batch)[1]["encoded"], "action_mask": allowed}
+        loss, _ = algorithm.actor_loss(Batch(batch.tensors | kept, behavior.policy))
+        return torch.autograd.grad(loss, layer.bias)[0].tolist()
+
+    assert gradient(0) == pytest.approx([0] * 5, abs=1e-5)
+    assert gradient(2) == pytest.approx([2, -2, 0, 2, -2], abs=1e-5)
+
+
 def test_dqn_values_the_sum_of_its_reward_signals():
     spec, signals = BehaviorSpec("Agent", VECTORS, 0, (3,)), {"extrinsic": {}, "rnd": {}}
     behavior = behavior_of(spec, trainer_type="dqn", reward_signals=signals)

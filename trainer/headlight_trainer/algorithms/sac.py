@@ -17,12 +17,13 @@ from headlight_trainer.config.algorithms import SacTraits
 from headlight_trainer.config.hyperparameters import SacSettings
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.critics import SharedEncoderCritic, TwinCritic, TwinQ
-from headlight_trainer.models.heads import SoftActionSample, SquashedGaussianHead
+from headlight_trainer.models.heads import FORBIDDEN_LOGIT, SoftActionSample, SquashedGaussianHead
 from headlight_trainer.models.placement import place
 from headlight_trainer.models.value_bins import ValueBins
 
 _DISCRETE_ENTROPY_FRACTION = 0.2  # of a branch's greatest entropy, as its target
 _BIN_UNIT = 0.1  # finer than DQN's, since the policy follows small differences in value
+_LEAST_TEMPERATURE = 1e-6
 _STATE = "critic_memory"
 
 
@@ -101,7 +102,7 @@ class SAC(SacTraits, ValueLearning):
             choice = self._head(features, batch.next.action_mask)
             inputs = [sensed] if self.hyper.shared_encoder else batch.next.encoder_inputs
             encoded, _ = self.target.encode(inputs, batch.next.layout(_STATE))
-            value = self._soft_value(self.target(encoded, choice.continuous), choice)
+            value = self._soft_value(self._lesser(self.target(encoded, choice.continuous)), choice)
             target = batch.reward + batch.discount * value
 
         inputs = batch.encoder_inputs
@@ -131,7 +132,8 @@ class SAC(SacTraits, ValueLearning):
         else:
             features = self._shifted(batch).features()
         choice = self._head(features, batch.action_mask)
-        values = self._soft_value(self.critic(batch.encoded, choice.continuous), choice)
+        q = self._lesser(self.critic(batch.encoded, choice.continuous))
+        values = self._soft_value(q, choice)
         entropy, loss = choice.entropy.detach(), -batch.mean(values, dim=1)
         tuning = batch.mean((entropy - self._target_entropy) @ self._log_coefficients)
 
@@ -147,6 +149,8 @@ class SAC(SacTraits, ValueLearning):
             metrics["Policy/Continuous Entropy Coeff"] = coefficients[0]
         if spec.branches:
             metrics["Policy/Discrete Entropy Coeff"] = coefficients[-len(spec.branches) :].sum()
+        if weight := self.hyper.cross_entropy_weight:
+            loss = loss + weight * self._cross_entropy(batch, q.detach(), choice)
         return tuning + loss, metrics
 
     def _make_critic(self) -> TwinQ:
@@ -161,12 +165,30 @@ class SAC(SacTraits, ValueLearning):
             return SharedEncoderCritic(*shape, policy.backbone.encoders.outputs)
         return TwinCritic(*shape)
 
-    def _soft_value(self, outputs: Tensor, choice: SoftActionSample) -> Tensor:
-        """[signals, N]: the lesser critic's expectation, plus the entropy's worth."""
-        q = torch.minimum(*(self._bins(outputs) if self._bins else outputs[..., 0]))
-        if self._head.branches is not None and choice.probs is not None:
-            q = (choice.probs * self._head.branches.by_branch(q)).sum(-1)
+    def _lesser(self, outputs: Tensor) -> Tensor:
+        """[signals, N, choices]: the lower of the two critics' values."""
+        return torch.minimum(*(self._bins(outputs) if self._bins else outputs[..., 0]))
+
+    def _soft_value(self, q: Tensor, choice: SoftActionSample) -> Tensor:
+        """[signals, N]: the expectation of the values, plus the entropy's worth."""
+        if self._head.branches is not None and choice.log_probs is not None:
+            q = (choice.log_probs.exp() * self._head.branches.by_branch(q)).sum(-1)
         return q.mean(-1) + choice.entropy @ self._log_coefficients.detach().exp()
+
+    def _cross_entropy(self, batch: Batch, q: Tensor, choice: SoftActionSample) -> Tensor | float:
+        """The discrete choices' cross-entropy with the softmax that maximizes the soft value.
+
+        The soft value's own gradient vanishes for a choice that the policy has all but given up,
+        however good the critics then find it. This one's does not.
+        """
+        branches = self._head.branches
+        if branches is None or choice.log_probs is None:
+            return 0.0
+        count = len(branches.sizes)
+        temperatures = count * self._log_coefficients.detach()[-count:, None].exp()
+        values = branches.by_branch(torch.where(batch.action_mask, q.mean(0), FORBIDDEN_LOGIT))
+        best = (values / temperatures.clamp_min(_LEAST_TEMPERATURE)).softmax(-1)
+        return -batch.mean((best * choice.log_probs).sum((1, 2)))
 
     def _gradient_step(self, progress: float, lr: float) -> Pausing[None]:
         if not len(first_rows := self._sampler.sample(self._sequences_per_batch).rows):

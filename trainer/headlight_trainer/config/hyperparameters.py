@@ -156,6 +156,11 @@ class SacSettings(ValueLearningSettings):
         "The entropy that is kept in each continuous action. In actions of -1 to 1, the noise is "
         "about 0.09 at -1, and 0.03 at -2.",
     )
+    cross_entropy_weight: NonNegative = doc(
+        0.0,
+        "Also fit discrete choices to the softmax of their values, with this weight, such as 1. It "
+        "lets the policy return to a choice that it had given up.",
+    )
     shared_encoder: bool = doc(
         False, "The critics train the policy's encoders, and have none of their own."
     )

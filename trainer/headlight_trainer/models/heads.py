@@ -176,7 +176,7 @@ class SoftActionSample(NamedTuple):
     """What SAC's losses need of the policy at N states."""
 
     continuous: Tensor  # [N, continuous] in -1..1, differentiable
-    probs: Tensor | None  # [N, branches, widest branch]
+    log_probs: Tensor | None  # [N, branches, widest branch]
     entropy: Tensor  # [N, parts]: all continuous actions together, then each branch
 
 
@@ -189,16 +189,15 @@ class SquashedGaussianHead(nn.Module):
         self.branches = Branches(inputs, branches) if branches else None
 
     def forward(self, features: Tensor, action_mask: Tensor) -> SoftActionSample:
-        continuous, probs, entropies = features.new_empty(len(features), 0), None, []
+        continuous, log_probs, entropies = features.new_empty(len(features), 0), None, []
         if self.gaussian is not None:
             unsquashed, noise, log_std = self._sample(self.gaussian(features), noise_scale=1.0)
             continuous = unsquashed.tanh()
             entropies.append(-squashed_log_prob(unsquashed, noise, log_std).sum(1, keepdim=True))
         if self.branches is not None:
-            per_choice = self.branches(features, action_mask).log_softmax(-1)
-            probs = per_choice.exp()
-            entropies.append(-(probs * per_choice).sum(-1))
-        return SoftActionSample(continuous, probs, torch.cat(entropies, dim=1))
+            log_probs = self.branches(features, action_mask).log_softmax(-1)
+            entropies.append(-(log_probs.exp() * log_probs).sum(-1))
+        return SoftActionSample(continuous, log_probs, torch.cat(entropies, dim=1))
 
     def choose(self, features: Tensor, action_mask: Tensor, deterministic: bool) -> ActionSample:
         continuous = features.new_empty(len(features), 0)
