@@ -163,20 +163,24 @@ def test_onnx_torch_and_numpy_sample_from_one_distribution(trainer):
 
 
 @pytest.mark.parametrize("bins", [None, 21])
-def test_dqn_with_a_temperature_draws_from_the_softmax_of_its_values(bins):
-    hyper, count = {"exploration_temperature": 0.5, "value_bins": bins}, 20_000
-    policy = policy_of(BehaviorSpec("Agent", (Sensor("v", (2,)),), 0, (4,)), "dqn", hyper)
-    obs, mask = np.ones((count, 2), "f4"), np.tile([True, False, True, True], (count, 1))
+@pytest.mark.parametrize("share", [0.3, 5.0])
+def test_dqn_draws_at_its_temperature_or_lower_where_its_values_are_close(bins, share):
+    spec, count = BehaviorSpec("Agent", (Sensor("v", (2,)),), 0, (4, 2)), 20_000
+    policy = policy_of(spec, "dqn", {"exploration_temperature": 1, "value_bins": bins})
+    obs, mask = np.ones((count, 2), "f4"), np.tile(np.array([1, 0, 1, 1, 0, 1], bool), (count, 1))
     given = [obs], mask, np.zeros((count, 0), "f4")
     with torch.no_grad():
-        values = policy.head(policy.backbone([torch.tensor(obs[:1])]), torch.tensor(mask[:1]))
+        values = policy.head(policy.backbone([torch.tensor(obs[:1])]), torch.tensor(mask[:1]))[0, 0]
+    deviation = (values[[0, 2, 3]].var(correction=0).item() / 2) ** 0.5  # the other has no choice
+    policy.head.temperature = share * deviation
+    expected = (values / (min(share, 0.4) * deviation)).softmax(-1).numpy()
     outputs, in_torch = run(export_onnx(policy), *given), policy.act(*given)
     policy.use_numpy_path()
     for drawn in (outputs["discrete_actions"], in_torch.discrete, policy.act(*given).discrete):
         shares = np.bincount(drawn[:, 0], minlength=4) / count
-        assert shares == pytest.approx((values / 0.5).softmax(-1).ravel().numpy(), abs=0.015)
-        assert shares[1] == 0 and shares.max() < 0.99
-    assert (outputs["deterministic_discrete_actions"] == values.argmax().item()).all()
+        assert shares == pytest.approx(expected, abs=0.01)
+        assert shares[1] == 0 and shares.max() < 1 and drawn[:, 1].all()
+    assert (outputs["deterministic_discrete_actions"] == [values.argmax().item(), 1]).all()
 
 
 def signature(model):

@@ -190,7 +190,8 @@ class DqnSettings(ValueLearningSettings):
     exploration_temperature: NonNegative = doc(
         0.0,
         "Draw actions from the softmax of their values over this, such as 0.02, in training and "
-        "in the exported model. With 0, the best is taken.",
+        "in the exported model. It is lowered where all values are close. With 0, the best is "
+        "taken.",
     )
     prioritised: bool = doc(False, "Replay steps with large errors more often.")
     priority_alpha: Fraction = doc(0.6, "A step's priority is its TD error to this power.")

@@ -15,6 +15,7 @@ from headlight_trainer.models.heads import (
     FORBIDDEN_LOGIT,
     LOG_SQRT_2PI,
     LOG_STD_RANGE,
+    TEMPERATURE_PER_DEVIATION,
     Branches,
     Head,
     PolicyHead,
@@ -123,11 +124,20 @@ class _QHead(_Head):
         if not deterministic:
             explores = self._random.random((len(mask), 1)) < self._epsilon
             if self._temperature:
-                scores = scores + self._temperature * self._random.gumbel(size=scores.shape)
+                noise = self._random.gumbel(size=scores.shape)
+                scores = scores + self._temperature_for(scores, mask)[:, None] * noise
             scores = np.where(explores, self._random.random(scores.shape), scores)
         for branch, own in enumerate(self.by_branch(scores, mask)):
             discrete[:, branch] = own.argmax(axis=0)
         return choice
+
+    def _temperature_for(self, scores: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        variance = np.zeros(len(mask))
+        for at in self.branches:
+            shares = mask[:, at] / np.maximum(mask[:, at].sum(1, keepdims=True), 1)
+            centered = scores[:, at] - (shares * scores[:, at]).sum(1, keepdims=True)
+            variance += (shares * centered**2).sum(1) / len(self.branches)
+        return np.minimum(TEMPERATURE_PER_DEVIATION * np.sqrt(variance), self._temperature)
 
 
 class DensePolicy:

@@ -11,6 +11,7 @@ from headlight_trainer.models.layers import dense, value_layer
 from headlight_trainer.models.value_bins import ValueBins
 
 FORBIDDEN_LOGIT = -1e8
+TEMPERATURE_PER_DEVIATION = 0.4  # the most that DQN's is, for each unit of its values' deviation
 ACTION_CLIP = 3.0
 LOG_STD_RANGE = (-20.0, 2.0)
 _CLONING_MARGIN = 0.8
@@ -232,11 +233,19 @@ class SquashedGaussianHead(nn.Module):
         return torch.addcmul(mean, noise, log_std.exp(), value=noise_scale), noise, log_std
 
 
+def _deviation(scores: Tensor, is_open: Tensor) -> Tensor:
+    """[N, 1, 1]: the root of the branches' mean variance, among the open choices."""
+    shares = is_open / is_open.sum(-1, True).clamp_min(1)
+    centered = (scores - (shares * scores).sum(-1, True)) * is_open
+    return (shares * centered.square()).sum(-1, True).mean(1, True).sqrt()
+
+
 class QHead(nn.Module):
     """A value for each choice. With the chance `epsilon` it acts at random.
 
     Otherwise it takes the best choice, or with a `temperature` draws from the values' softmax. That
     breaks the loops in which a greedy agent is caught where two choices are worth about the same.
+    The temperature falls where all values are close, or it would drown what little is known.
     """
 
     centering: Tensor
@@ -279,7 +288,8 @@ class QHead(nn.Module):
             explores = torch.rand_like(scores[:, :1, :1]) < self.epsilon
             is_open = scores > FORBIDDEN_LOGIT
             if self.temperature:
-                scores = scores + self.temperature * _gumbel_like(scores)
+                most = TEMPERATURE_PER_DEVIATION * _deviation(scores, is_open)
+                scores = scores + most.clamp_max(self.temperature) * _gumbel_like(scores)
             scores = torch.where(explores & is_open, torch.rand_like(scores), scores)
         return _unscored(features.new_empty(len(features), 0), scores.argmax(-1))
 

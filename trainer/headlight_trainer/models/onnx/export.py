@@ -16,6 +16,7 @@ from headlight_trainer.models.custom_encoder import CustomEncoder, input_shape
 from headlight_trainer.models.heads import (
     ACTION_CLIP,
     FORBIDDEN_LOGIT,
+    TEMPERATURE_PER_DEVIATION,
     LOG_STD_RANGE,
     DistributionalQHead,
     PolicyHead,
@@ -29,6 +30,7 @@ from headlight_trainer.models.onnx.metadata import metadata_of
 from headlight_trainer.models.policy import Policy
 from headlight_xorg.errors import HeadlightError
 
+_LEAST_TEMPERATURE = 1e-6
 _CONTRACT_VERSION = 3
 
 
@@ -89,11 +91,10 @@ def _graph_of(policy: Policy, for_barracuda: bool) -> Graph:
         graph.constant_output("continuous_action_output_shape", [spec.continuous])
         graph.output("deterministic_continuous_actions", likeliest, shape)
     if policy.head.branches is not None:
-        temperature = policy.head.temperature if isinstance(policy.head, QHead) else 1
-        is_greedy = policy.deterministic or not temperature
-        scores = _scores(policy.head, graph, features)
-        if not is_greedy and temperature != 1:
-            scores = graph.op("Div", scores, temperature)
+        scores, is_greedy = _scores(policy.head, graph, features), policy.deterministic
+        if isinstance(policy.head, QHead):
+            is_greedy = is_greedy or not policy.head.temperature
+            scores = scores if is_greedy else _over_temperature(policy.head, graph, scores, masks)
         chosen, likeliest = _discrete(spec.branches, graph, scores, masks, is_greedy)
         shape = (BATCH, len(spec.branches))
         graph.output("discrete_actions", chosen, shape, INT64)
@@ -177,6 +178,22 @@ def _scores(head: Any, graph: Graph, features: str) -> str:
     probs = graph.op("Softmax", graph.reshape(logits, -1, head.bins.count), axis=1)
     means = graph.op("Gemm", probs, head.bins.centers[None], torch.zeros(1), transB=1)
     return graph.reshape(means, -1, sum(head.branches.sizes))
+
+
+def _over_temperature(head: QHead, graph: Graph, values: str, masks: str) -> str:
+    """The logits that DQN draws its choices from."""
+    op, sizes = graph.op, head.branches.sizes
+    same_branch = torch.block_diag(*(torch.ones(size, size) for size in sizes))
+
+    def branch_sums(x: str) -> str:
+        return op("Gemm", x, same_branch, torch.zeros(sum(sizes)), transB=1)
+
+    shares = op("Div", masks, op("Clip", branch_sums(masks), min=1.0, max=float(max(sizes))))
+    centered = op("Sub", values, branch_sums(op("Mul", shares, values)))
+    squares = op("ReduceSum", op("Mul", shares, op("Mul", centered, centered)), axes=[1])
+    most = op("Mul", op("Sqrt", squares), TEMPERATURE_PER_DEVIATION / len(sizes) ** 0.5)
+    least = min(_LEAST_TEMPERATURE, head.temperature)
+    return op("Div", centered, op("Clip", most, min=least, max=head.temperature))
 
 
 def _discrete(
