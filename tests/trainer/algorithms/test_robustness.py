@@ -171,7 +171,7 @@ def test_sacs_entropy_counts_as_in_ml_agents_with_several_branches():
     spec = BehaviorSpec("Agent", VECTORS, 0, (2, 4, 8))
     algorithm = behavior_of(spec, hyper={"init_entcoef": 0.3}, trainer_type="sac").algorithm
     choice = algorithm.policy.head(torch.zeros(1, 16), torch.ones(1, 14, dtype=torch.bool))
-    value = algorithm._soft_value(torch.zeros(2, 1, 1, 14, 1), choice)
+    value = algorithm._soft_value(torch.zeros(1, 1, 14), choice)
     assert value.item() == pytest.approx(0.3 * np.log([2, 4, 8]).mean())
 
 

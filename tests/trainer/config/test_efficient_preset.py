@@ -42,13 +42,18 @@ def test_the_users_keys_win_and_the_preset_makes_room_for_them():
     assert fitted(DISCRETE, network_settings__critic={"num_layers": 3}).trainer_type == "sac"
     assert fitted(DISCRETE, hyperparameters__dueling="false").hyperparameters.duelling is False
     assert fitted(DISCRETE, hyperparameters__buffer_size="50").hyperparameters.batch_size == 25
-    assert fitted(DISCRETE, normalize_reward="false").hyperparameters.value_bins is None
+    assert fitted(CONTINUOUS, normalize_reward="false").hyperparameters.value_bins is None
     own = fitted(DISCRETE, hyperparameters__exploration_fraction="0.5", hyperparameters__n_step="9")
     assert (own.hyperparameters.exploration_steps, own.hyperparameters.n_step) == (None, 9)
     with_memory = fitted(DISCRETE, network_settings__memory={"sequence_length": "256"})
     assert with_memory.hyperparameters.batch_size >= 4 * 256
     only_rnd = fitted(DISCRETE, "default_settings: {reward_signals: {rnd: }}")
     assert (only_rnd.trainer_type, list(only_rnd.reward_signals.named)) == ("dqn", ["rnd"])
+
+
+def test_sac_gets_the_cross_entropy_only_where_there_are_discrete_choices():
+    weights = [fitted(spec).hyperparameters.cross_entropy_weight for spec in (CONTINUOUS, HYBRID)]
+    assert weights == [0, 1]
 
 
 def test_a_key_of_the_wrong_algorithm_is_named_once_the_actions_are_known():

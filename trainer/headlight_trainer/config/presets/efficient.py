@@ -6,7 +6,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from headlight_trainer.config.algorithms import traits_of
 from headlight_trainer.config.defaults import Situation
-from headlight_trainer.config.document import merged
 from headlight_trainer.config.env_names import DEMO
 from headlight_trainer.config.fields import Count
 from headlight_trainer.config.network import MemorySettings
@@ -18,6 +17,24 @@ _REPLAY_BYTES = 2 * 2**30
 _USUAL_COPIES = 32
 _FEWEST_SEQUENCES = 8
 _MOST_CHOICES_WITH_BINS = 64
+
+_SAC = {"tau": 0.02, "init_entcoef": 0.005, "target_entropy": -2.5, "shared_encoder": True}
+_SAC_WITH_IMAGES = {"batch_size": 64, "policy_delay": 2, "n_step": 3}
+_SAC_WITH_CHOICES = {"init_entcoef": 0.02, "cross_entropy_weight": 1.0}
+_DQN = {"exploration_final": 0.01, "exploration_temperature": 0.02}
+_DQN_WITH_IMAGES = {
+    "batch_size": 32,
+    "auto_steps_per_update": [2.0, 3.0],  # with more updates, it learns its replay by heart
+    "target_sync_updates": 50,
+    "n_step": 5,
+    "double": False,
+}
+_DQN_WITHOUT_IMAGES = {
+    "auto_steps_per_update": [1.0, 2.0],
+    "target_sync_updates": 100,
+    "gamma_steps": 5000,
+    "value_bins": None,
+}
 
 
 def choose_trainer(situation: Situation) -> str:
@@ -42,6 +59,8 @@ def settings_for(trainer: str, situation: Situation) -> dict[str, Any]:
     has_images = any(len(sensor.shape) == 3 for sensor in sensors)
     settings = _tuned(trainer, has_images)
     hyper = settings["hyperparameters"]
+    if behavior and behavior.branches and trainer == "sac":
+        hyper |= _SAC_WITH_CHOICES
     if behavior and sum(behavior.branches) > _MOST_CHOICES_WITH_BINS:
         hyper["value_bins"] = None  # the last layer has weights for each bin of each choice
     _fit_to_the_run(settings, situation)
@@ -53,45 +72,34 @@ def settings_for(trainer: str, situation: Situation) -> dict[str, Any]:
 
 
 def _tuned(trainer: str, has_images: bool) -> dict[str, Any]:
-    common = {
+    hyper = {
+        "learning_rate": 1e-3,
+        "learning_rate_schedule": "linear",
+        "batch_size": 128,
+        "steps_per_update": "auto",
+        "auto_steps_per_update": [0.25, 1.0],
+        "initial_gamma": 0.95,
+        "gamma_steps": 50_000,
+        "random_shift": 0.05,
+        "value_bins": 65,
+    }
+    network = {
+        "normalize": True,
+        "layer_norm": True,
+        "hidden_units": 128,
+        "vis_encode_type": "normalized",
+    }
+    if trainer == "sac":
+        hyper |= _SAC | (_SAC_WITH_IMAGES if has_images else {})
+    else:
+        hyper |= _DQN | (_DQN_WITH_IMAGES if has_images else _DQN_WITHOUT_IMAGES)
+        network["normalize"] = has_images
+    return {
         "trainer_type": trainer,
-        "hyperparameters": {
-            "learning_rate": 1e-3,
-            "learning_rate_schedule": "linear",
-            "steps_per_update": "auto",
-            "auto_steps_per_update": [0.25, 1.0],
-            "initial_gamma": 0.95,
-            "random_shift": 0.05,
-            "value_bins": 65,
-        },
-        "network_settings": {
-            "normalize": True,
-            "layer_norm": True,
-            "hidden_units": 128,
-            "vis_encode_type": "normalized",
-        },
+        "hyperparameters": hyper,
+        "network_settings": network,
         "normalize_reward": True,
     }
-    if trainer == "dqn":
-        own = {
-            "batch_size": 32 if has_images else 128,
-            "target_sync_updates": 50,
-            "exploration_final": 0.01,
-            "exploration_temperature": 0.02,
-            "n_step": 5,
-            "double": False,
-        }
-    else:
-        own = {
-            "batch_size": 64 if has_images else 128,
-            "tau": 0.02,
-            "init_entcoef": 0.005,
-            "target_entropy": -2.5,
-            "shared_encoder": True,
-            "policy_delay": 2 if has_images else 1,
-            "n_step": 3 if has_images else 1,
-        }
-    return dict(merged(common, {"hyperparameters": own}))
 
 
 def _fit_to_the_run(settings: dict[str, Any], situation: Situation) -> None:
@@ -107,7 +115,7 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation) -> None:
     settings["summary_freq"] = max(1, min(steps // 10, 1000 * scale))
     hyper["buffer_init_steps"] = min(steps // 5, 500 * scale)
     hyper["buffer_size"] = min(max(2 * steps, 100_000), 1_000_000)
-    hyper["gamma_steps"] = 50_000 * scale
+    hyper["gamma_steps"] *= scale
     if settings["trainer_type"] == "dqn":
         hyper["exploration_steps"] = max(1, min(steps // 3, 1500 * scale))
 
