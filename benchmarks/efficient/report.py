@@ -88,21 +88,17 @@ def main_table(runs):
 
 
 def ingredient_table(runs):
-    """A cell has each seed's mean return over the later half of the steps that all share."""
+    """A cell has each seed's steps to the score, and its final return."""
     names = [name for name, task in TASKS.items() if not task.is_held_out]
-    names = [name for name in names if any(runs[name, variant] for variant in VARIANTS)]
-    methods, rows = ["efficient", *VARIANTS], []
-    ends = {name: min(length(run) for m in methods for run in runs[name, m]) for name in names}
-    for method in methods:
-        cells = []
-        for name in names:
-            span = ends[name] / 2, ends[name]
-            means = [mean_between(run["curve"], *span) for run in runs[name, method]]
-            cells.append("; ".join(f"{mean:.3g}" for mean in means))
+    rows = []
+    for method in ("efficient", *VARIANTS):
+        cells = [
+            "; ".join(f"{steps_text(run)}, {final_score(run):.3g}" for run in runs[name, method])
+            for name in names
+        ]
         if any(cells):
             rows.append([f"`{' '.join(VARIANTS.get(method, [method]))}`", *cells])
-    titles = [f"{name}, by step {round(ends[name], -2):,}" for name in names]
-    print_table(["Change", *titles], rows)
+    print_table(["Change", *(TASKS[name].title for name in names)], rows)
 
 
 def draw(runs, path):
