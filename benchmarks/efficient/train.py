@@ -41,11 +41,15 @@ VARIANTS = {
     "1-step": ["hyperparameters.n_step=1"],
     "3-step": ["hyperparameters.n_step=3"],
     "every-4": ["hyperparameters.steps_per_update=4"],
-    "every-2": ["hyperparameters.steps_per_update=2"],
+    "every-3": ["hyperparameters.steps_per_update=3"],
     "every-1": ["hyperparameters.steps_per_update=1"],
     "every-0.25": ["hyperparameters.steps_per_update=0.25"],
-    "sac": ["trainer_type=sac"],
-    "sac-no-cross-entropy": ["trainer_type=sac", "hyperparameters.cross_entropy_weight=0"],
+    "sac": ["trainer_type=sac", "hyperparameters.steps_per_update=3"],
+    "sac-no-cross-entropy": [
+        "trainer_type=sac",
+        "hyperparameters.steps_per_update=3",
+        "hyperparameters.cross_entropy_weight=0",
+    ],
 }
 # Release 1 has no --set, and a config with this key would replace all of its other defaults.
 RELEASE_1 = f"""
@@ -110,7 +114,7 @@ def command_of(options, folder):
         return command, [options.release_1, ENVS]
     changes = [*VARIANTS.get(options.method, ()), *options.set]
     # With auto, a result would depend on the machine. This is the fewest updates that it takes.
-    fixed = f"hyperparameters.steps_per_update={3 if task.is_discrete else 1}", "threaded=false"
+    fixed = f"hyperparameters.steps_per_update={2 if task.is_discrete else 1}", "threaded=false"
     for key in (f"summary_freq={SUMMARY_FREQ}", *fixed, *changes):
         flags += ["--set", key]
     return [*HEADLIGHT, "train", "--preset", "efficient", *flags], SOURCES

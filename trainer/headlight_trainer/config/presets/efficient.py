@@ -24,7 +24,7 @@ _SAC_WITH_CHOICES = {"init_entcoef": 0.02, "cross_entropy_weight": 1.0}
 _DQN = {"exploration_final": 0.01, "exploration_temperature": 0.02}
 _DQN_WITH_IMAGES = {
     "batch_size": 32,
-    "auto_steps_per_update": [2.0, 3.0],  # with more updates, it learns its replay by heart
+    "auto_steps_per_update": [1.5, 2.0],  # with more updates, it learns its replay by heart
     "target_sync_updates": 50,
     "n_step": 5,
     "double": False,
