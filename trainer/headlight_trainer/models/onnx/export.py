@@ -16,8 +16,8 @@ from headlight_trainer.models.custom_encoder import CustomEncoder, input_shape
 from headlight_trainer.models.heads import (
     ACTION_CLIP,
     FORBIDDEN_LOGIT,
-    TEMPERATURE_PER_DEVIATION,
     LOG_STD_RANGE,
+    TEMPERATURE_PER_DEVIATION,
     DistributionalQHead,
     PolicyHead,
     QHead,
