@@ -115,7 +115,7 @@ def draw(runs, path):
                 steps, values, _ = zip(*smoothed(run["curve"]), strict=True)
                 (lines[title],) = axes.plot(steps, values, color=color, linewidth=1)
         axes.axhline(task.score, color="gray", linestyle=":")
-        axes.set_title(task.title + (" (held out)" if task.is_held_out else ""), fontsize=10)
+        axes.set_title(task.title, fontsize=10)
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_minor_formatter(NullFormatter())

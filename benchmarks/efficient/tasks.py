@@ -1,4 +1,4 @@
-"""The five tasks. Their scores, and which two are held out, were fixed before any tuning."""
+"""The five tasks. Their scores, and which two are not tuned on, were fixed before any tuning."""
 
 from dataclasses import dataclass
 
