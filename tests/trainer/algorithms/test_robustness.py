@@ -8,6 +8,7 @@ from headlight_trainer.algorithms.reward_limit import RewardLimit
 from headlight_trainer.compute.padding import NoPadding
 from headlight_trainer.compute.transfer import on_device
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
+from headlight_trainer.models.encoders import ImageEncoder
 from headlight_trainer.storage.replay_buffer import ReplayBuffer
 from headlight_trainer.storage.rollout_buffer import RolloutBuffer
 from headlight_xorg.errors import HeadlightError
@@ -146,7 +147,7 @@ def test_no_network_sees_more_images_at_once_than_a_piece_holds(trainer, monkeyp
     sizes = []
 
     def note(layer, inputs):
-        if isinstance(layer, torch.nn.Conv2d):
+        if isinstance(layer, ImageEncoder):
             sizes.append(len(inputs[0]))
 
     for _ in range(2 if trainer == "sac" else 1):
