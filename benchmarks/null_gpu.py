@@ -118,7 +118,7 @@ def null_this_release():
     rows = on_policy._MOST_ROWS_PER_PASS["cpu"] = on_policy._MOST_ROWS_PER_PASS["cuda"]
     base.measure_footprint = lambda *given: measure(*given)._replace(rows_per_piece=rows)
     cuda_recorder.recorder_for = lambda *_: NullRecorder()
-    cuda_graphs._is_close = lambda *_: True
+    cuda_graphs.is_close = lambda *_, **__: True
     graphed._adopt = CLOCK.leaving_out(graphed._adopt)
     transfer.shares_memory = lambda _: False
     transfer.gather = null_rows(transfer.gather)
