@@ -1,5 +1,6 @@
 """Shared memory that can grow."""
 
+import ctypes
 import math
 import mmap
 import os
@@ -8,10 +9,11 @@ import numpy as np
 
 # The file starts with these zeros, which nobody writes, and then a float64 for each worker.
 _ZERO_BYTES = 64
+_MFD_CLOEXEC = 1
 
 
 class SharedBuffer:
-    """Is an anonymous file that the trainer and all its workers have open, and claim parts of.
+    """An anonymous file that the trainer and all its workers have open, and claim parts of.
 
     The file has no name, so nothing is left behind after a kill and /dev/shm's size is no limit.
     Only the pages that are written take memory.
@@ -23,7 +25,7 @@ class SharedBuffer:
 
     @classmethod
     def create(cls, workers: int = 1) -> "SharedBuffer":
-        fd = os.memfd_create("headlight-steps")
+        fd = _anonymous_file(b"headlight-steps")
         _claim(fd, _ZERO_BYTES + 8 * workers)
         return cls(fd)
 
@@ -60,6 +62,14 @@ class SharedBuffer:
 def row_bytes(shape: tuple[int, ...], dtype: str) -> int:
     """Return the size of one row of a column."""
     return math.prod(shape) * np.dtype(dtype).itemsize
+
+
+def _anonymous_file(label: bytes) -> int:
+    # Through libc, because conda builds Python against a libc too old for os.memfd_create.
+    fd: int = ctypes.CDLL(None, use_errno=True).memfd_create(label, _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
 
 
 def _claim(fd: int, size: int) -> range:
