@@ -1,4 +1,4 @@
-# Trains on one GPU, and resumes after an eviction. See docs/machines.md.
+# Trains on one GPU, and resumes after an eviction. See docs/remote.md.
 #   HEADLIGHT_IMAGE=... envsubst <machines/kubernetes-job.yaml | kubectl apply -f -
 
 apiVersion: v1

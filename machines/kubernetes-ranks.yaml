@@ -1,4 +1,4 @@
-# Trains one run in two pods under torchrun. See docs/machines.md.
+# Trains one run in two pods under torchrun. See docs/remote.md.
 #   HEADLIGHT_IMAGE=... envsubst <machines/kubernetes-ranks.yaml | kubectl apply -f -
 # For more pods, raise completions, parallelism and --nnodes together.
 

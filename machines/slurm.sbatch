@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains in the image under Apptainer, or under enroot if its name ends in .sqsh. Before the time
-# limit it saves and requeues, until the run is finished. See docs/machines.md.
+# limit it saves and requeues, until the run is finished. See docs/remote.md.
 # Usage: sbatch machines/slurm.sbatch IMAGE [the arguments of headlight train]
 #SBATCH --job-name=headlight
 #SBATCH --gpus-per-node=1

@@ -75,7 +75,7 @@ nvidia_devices() {
 
 check_machine() {
     if ! grep -Eqsx 'ID="?ubuntu"?' "$root/etc/os-release" || [ "$(uname -m)" != x86_64 ]; then
-        fail "this is for Ubuntu on x86-64. Elsewhere, install what docs/container.md lists."
+        fail "this is for Ubuntu on x86-64. Elsewhere, install what docs/machines.md lists."
     fi
     release=$(sed -n 's/^VERSION_ID="\([0-9]*\).*/\1/p' "$root/etc/os-release")
     [ "${release:-0}" -ge 22 ] || fail "this needs Ubuntu 22.04 or newer. Choose a newer image."

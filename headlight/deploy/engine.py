@@ -34,7 +34,7 @@ _BROKEN = (
     urllib3.exceptions.HTTPError,
     http.client.HTTPException,
 )
-_SET_UP = "On Ubuntu, scripts/setup-vm.sh installs everything; see docs/cloud.md."
+_SET_UP = "On Ubuntu, scripts/setup-vm.sh installs everything; see docs/remote.md."
 
 
 class _OnePool(UnixHTTPAdapter):

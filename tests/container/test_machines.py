@@ -1,4 +1,4 @@
-"""The recipes of docs/machines.md, in containers that stand in for those machines."""
+"""The recipes of docs/remote.md, in containers that stand in for those machines."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The preset efficient: SAC or DQN with the keys that save steps. See docs/efficient.md."""
+"""The preset efficient: SAC or DQN with the keys that save steps. See docs/speed.md."""
 
 from typing import Any
 
