@@ -9,8 +9,9 @@ INTRODUCTION = """\
 
 <!-- Made by `make troubleshooting` from xorg/headlight_xorg/diagnosis/faults. Edit those files. -->
 
-If training does not start, run [the preflight](machines.md#check-a-machine), which tests the machine and says how
-to fix what fails. If you have a log, `headlight explain` looks in it for every fault on this page:
+If training does not start, run [the preflight](machines.md#check-a-machine), which tests the
+machine and says how to fix what fails. If you have a log, `headlight explain` looks in it for every
+fault on this page:
 
 ```sh
 headlight explain Player.log
