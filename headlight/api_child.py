@@ -38,7 +38,7 @@ def _train(stop: StopRequest, env: str | None, config: Any, flags: dict[str, Any
             request.set(key, quoted(named if isinstance(named, list) else [named]), key)
     gpus = options.gpus.split(",") if isinstance(options.gpus, str) else options.gpus
     display = DisplayChoice(options.display, gpus and list(map(str, gpus)), options.require_gpu)
-    return str(train(request, display, stop))
+    return str(train(request, display, stop, quiet=bool(options.quiet)))
 
 
 def _evaluate(

@@ -68,6 +68,7 @@ def run_parser(command: str, description: str) -> argparse.ArgumentParser:
     add_setting_arguments(parser)
     for flag, meaning in (
         ("--deterministic", "take the likeliest actions instead of sampling"),
+        ("--quiet", "print only warnings and errors"),
         ("--debug", "print tracebacks of errors"),
         ("--torch", argparse.SUPPRESS),
         ("--tensorflow", argparse.SUPPRESS),

@@ -15,8 +15,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str]) -> int:
     """Print the config to stdout, and its warnings and the defaults in force to stderr."""
-    request, _ = parse_run(make_parser(), argv)
-    console = Console(quiet_stdout=True)
+    request, options = parse_run(make_parser(), argv)
+    console = Console(quiet_stdout=True, quiet=bool(options.quiet))
     for warning in request.warnings():
         console.warn(warning)
     for note in request.notes():

@@ -19,7 +19,7 @@ from headlight_xorg.errors import HeadlightError
 _DEFAULT_ID = "sweep"
 _START_FLAGS = ("resume", "resume_if_exists", "force")
 # These belong to one start or one machine, and a storage's URL may hold a password.
-_NOT_KEPT = (*_START_FLAGS, "storage", "jobs", "display", "gpus", "require_gpu")
+_NOT_KEPT = ("quiet", *_START_FLAGS, "storage", "jobs", "display", "gpus", "require_gpu")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -62,7 +62,7 @@ def main(argv: Sequence[str]) -> int:
     request = request_from(options)
     if request.document().get(("checkpoint_settings", "run_id")) is None:
         request.set("checkpoint_settings.run_id", _DEFAULT_ID)
-    console = Console()
+    console = Console(quiet=bool(options.quiet))
     if request.is_implicit_demo and not any(axis.key.startswith("env_") for axis in axes):
         console.say("There is no config and no --env, so this sweeps the demo.")
     sweep = Sweep(Space(request, axes), sweep_options, console)

@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
     display = DisplayChoice(options.display, options.gpus, options.require_gpu)
     with StopRequest() as stop:
         try:
-            train(request, display, stop)
+            train(request, display, stop, quiet=bool(options.quiet))
         except HeadlightError:
             if request.resolve().debug:
                 traceback.print_exc()

@@ -84,8 +84,8 @@ def test_resume_takes_the_runs_own_config_and_names_what_another_changes(runs):
     runs.train(
         runs.config(reward_signals={"extrinsic": {"gamma": 0.5}}), "--env", runs.build("count")
     )
-    out = runs.train("--resume", "--max-steps", 620).out
-    assert "max_steps was 600 and is now 620" in out and "made no update" in out
+    _, out, err = runs.train("--resume", "--max-steps", 620)
+    assert "max_steps was 600 and is now 620" in out and "made no update" in err
     stored = yaml.safe_load((runs.run / "configuration.yaml").read_text())["behaviors"]["Toy"]
     assert stored["reward_signals"]["extrinsic"]["gamma"] == 0.5
     out = runs.train(runs.config(max_steps=640), "--env", runs.build("count"), "--resume").out

@@ -21,6 +21,7 @@ from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.cores import own_cores
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.diagnosis.renderer import player_renderer
+from headlight_xorg.diagnosis.signatures import explain
 from headlight_xorg.display.select import Display, Displays, open_displays
 from headlight_xorg.errors import HeadlightError
 
@@ -70,12 +71,12 @@ class EnvManager:
         """Take the first look that some kinds of environment need before they are started."""
         try:
             self.backend = self.backend.probed(self._run_once)
-        finally:
-            if self.backend.draws:
-                for line in self._display_news:
-                    self._console.say(line)
-            else:
-                self.renderer = "none"
+        except HeadlightError as error:
+            # The display has no bearing on most failures, such as a mistyped id.
+            if self.renderer == "none" or explain(str(error)):
+                self._report_display()
+            raise
+        self._report_display()
         for hint in self.backend.hints:
             self._console.say(hint)
         return self.backend.env_info
@@ -118,6 +119,13 @@ class EnvManager:
         """A good display does not prove that the player uses it, but the player's log does."""
         for worker, spec in polled.announced:
             self._check_renderer_of(worker, spec)
+
+    def _report_display(self) -> None:
+        if self.backend.draws:
+            for line in self._display_news:
+                self._console.report(line)
+        else:
+            self.renderer = "none"
 
     def _check_renderer_of(self, worker: int, spec: BehaviorSpec) -> None:
         log, display = self.pool.log_of(worker), self._display_of(worker)

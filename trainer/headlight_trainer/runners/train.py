@@ -33,13 +33,17 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 
-def train(request: Request, display: DisplayChoice, stop: StopRequest) -> Path:
+def train(
+    request: Request, display: DisplayChoice, stop: StopRequest, *, quiet: bool = False
+) -> Path:
     """Train as `request` asks, until done or stopped, and return the run's folder."""
     # Only the last choice before torch loads counts, and a plugin or a rank may load it early.
     choose_spinning()
     with ExitStack() as stack:
         rank, group = Rank.from_environment(), None
-        console = stack.enter_context(RunConsole(stop.__bool__, rank.number if rank else 0))
+        console = stack.enter_context(
+            RunConsole(stop.__bool__, rank.number if rank else 0, quiet=quiet)
+        )
         stack.enter_context(warnings_to(console))
         config = request.resolve()
         if not (rank and rank.number):
@@ -76,7 +80,7 @@ def train(request: Request, display: DisplayChoice, stop: StopRequest) -> Path:
         if saved and config.is_done_at({name: each.step for name, each in saved.items()}):
             console.say(f"{folder.given} is finished. To train it further, raise --max-steps.")
             return folder.given
-        quick_check(require_gpu=display.require_gpu, gpus=display.gpus, report=console.say)
+        quick_check(require_gpu=display.require_gpu, gpus=display.gpus, report=console.report)
         env_manager = stack.enter_context(
             EnvManager(backend, config, display, folder.logs, console, stop)
         )

@@ -30,7 +30,6 @@ class CheckpointManager:
         self._saved_step = trainer.step if is_saved else None
         self._saved_at = time.monotonic()
         self._numbered_step = trainer.step
-        self._warnings: set[str] = set()
 
     @property
     def is_saved(self) -> bool:
@@ -61,9 +60,11 @@ class CheckpointManager:
     def export(self, policy: Policy) -> bytes | None:
         """The policy as an ONNX model. One that cannot be exported still trains, and is saved."""
         try:
-            return export_onnx(policy, warn=self._warn_once)
+            return export_onnx(policy, warn=self._console.warn_once)
         except HeadlightError as error:
-            self._warn_once(f"{error}\nTraining goes on, and checkpoints are saved as usual.")
+            self._console.warn_once(
+                f"{error}\nTraining goes on, and checkpoints are saved as usual."
+            )
             return None
 
     def status(self) -> dict[str, Any]:
@@ -73,8 +74,3 @@ class CheckpointManager:
     @property
     def _is_at_interval(self) -> bool:
         return self._trainer.step // self._interval > self._numbered_step // self._interval
-
-    def _warn_once(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
-            self._console.warn(text)

@@ -1,4 +1,4 @@
-"""Shows a run's progress: live bars on a terminal, and plain lines anywhere else."""
+"""Shows a run's progress: live bars on a terminal or in a notebook, and plain lines elsewhere."""
 
 import time
 from collections import deque
@@ -19,11 +19,11 @@ _BARS_EVERY_S = 0.5
 _LINES_EVERY_S = 60.0
 _RATE_WINDOW_S = 120.0
 _NAMES_CHECKED_AFTER_S = 20.0
-_LONGEST_SHOWN_S = 1000 * 86400
+_MAX_TIME_LEFT_S = 1000 * 86400
 
 
 class Progress(NamedTuple):
-    """Says how far one behavior has come."""
+    """How far one behavior has come."""
 
     behavior: str
     step: int
@@ -38,7 +38,7 @@ class Progress(NamedTuple):
 
     def time_left(self) -> timedelta | None:
         left = max(0, self.max_steps - self.step)
-        if not self.steps_per_s or left > _LONGEST_SHOWN_S * self.steps_per_s:
+        if not self.steps_per_s or left > _MAX_TIME_LEFT_S * self.steps_per_s:
             return None
         return timedelta(seconds=round(left / self.steps_per_s))
 
@@ -49,7 +49,7 @@ class ProgressDisplay(Callback):
     def __init__(self) -> None:
         self._began_at = self._shown_at = self._status_shown_at = time.monotonic()
         self._paces: dict[str, deque[tuple[float, int]]] = {}
-        self._has_checked_names = self._has_explained_wait = False
+        self._evaluations: dict[str, str] = {}  # the latest of each behavior
 
     def on_start(self, run: Run) -> None:
         self._began_at = time.monotonic()
@@ -59,27 +59,28 @@ class ProgressDisplay(Callback):
             run.console.say(f"The run that was here is kept in {aside} until the next --force.")
 
     def on_summary(self, run: Run, event: SummaryEvent) -> None:
-        if event.step % run.controller.trainers[event.behavior].settings.summary_freq == 0:
+        summary_freq = run.controller.trainers[event.behavior].settings.summary_freq
+        if event.step % summary_freq == 0 and not run.console.in_notebook:
             self._note_paces(run)
             self._say_lines(run, [event.behavior])
 
     def on_evaluation(self, run: Run, event: EvaluationEvent) -> None:
         best = ", the best so far" if event.is_best else ""
-        run.console.say(
+        self._evaluations[event.behavior] = (
             f"{event.behavior}: evaluation of step {event.step:,}: return "
             f"{event.mean_return:.3f} over {len(event.returns)} episodes{best}"
         )
+        if not run.console.in_notebook:
+            run.console.say(self._evaluations[event.behavior])
 
     def on_tick(self, run: Run) -> None:
-        now, is_live = time.monotonic(), run.console.is_live
+        now = time.monotonic()
         self._note_paces(run)
         if now - self._began_at > _NAMES_CHECKED_AFTER_S:
             self._check_names(run)
         self._explain_wait(run)
-        if is_live and now - self._shown_at >= _BARS_EVERY_S:
-            self._shown_at = now
-            rows = [self.progress(run, name) for name in run.steps]
-            run.console.show_live(progress_bars(rows, [_renderer(run), *run.status_lines]))
+        if run.console.is_live and now - self._shown_at >= _BARS_EVERY_S:
+            self._show_bars(run, run.status_lines)
         elif now - self._shown_at >= _LINES_EVERY_S:
             self._say_lines(run, list(run.steps))
 
@@ -88,13 +89,15 @@ class ProgressDisplay(Callback):
             return
         self._check_names(run)
         self._note_paces(run)
+        if run.console.in_notebook:  # where the last frame stays
+            self._show_bars(run, [])
         for name, trainer in run.controller.trainers.items():
             run.console.say(f"{name} ended at {self.progress(run, name).line()}")
             if run.config.checkpoint_settings.inference:
                 continue
             if not trainer.updates and trainer.step >= trainer.settings.max_steps:
-                run.console.say(
-                    f"  {name} made no update, so it learned nothing this time. Raise max_steps, "
+                run.console.warn(
+                    f"{name} made no update, so it learned nothing this time. Raise max_steps, "
                     "or lower the buffer_size or buffer_init_steps that an update waits for."
                 )
             elif trainer.has_auto_ratio and trainer.updates:
@@ -121,14 +124,17 @@ class ProgressDisplay(Callback):
         score = trainer.summary.recent_return
         return Progress(name, trainer.step, trainer.settings.max_steps, score, rate)
 
+    def _show_bars(self, run: Run, status_lines: Sequence[str]) -> None:
+        self._shown_at = time.monotonic()
+        rows = [self.progress(run, name) for name in run.steps]
+        run.console.show_live(progress_bars(rows, [*self._evaluations.values(), *status_lines]))
+
     def _say_lines(self, run: Run, names: Sequence[str]) -> None:
         now = self._shown_at = time.monotonic()
         for progress in (self.progress(run, name) for name in names):
             parts = [f"{progress.behavior}: {progress.line()}"]
-            if not run.console.is_live:
-                if (left := progress.time_left()) is not None:
-                    parts.append(f"{left} left")
-                parts.append(f"renderer {run.env_manager.renderer}")
+            if not run.console.is_live and (left := progress.time_left()) is not None:
+                parts.append(f"{left} left")
             run.console.say(", ".join(parts))
         if not run.console.is_live and now - self._status_shown_at >= _LINES_EVERY_S:
             self._status_shown_at = now
@@ -136,20 +142,20 @@ class ProgressDisplay(Callback):
                 run.console.say(line)
 
     def _check_names(self, run: Run) -> None:
-        if not self._has_checked_names and (unmatched := run.controller.unmatched_names()):
-            run.console.warn(
+        if unmatched := run.controller.unmatched_names():
+            run.console.warn_once(
                 f"No agent so far has the behavior {', '.join(map(repr, unmatched))} of the "
-                f"config. The environment has {', '.join(map(repr, run.steps))}."
+                f"config. The environment has {', '.join(map(repr, run.steps))}.",
+                topic="unmatched behaviors",
             )
-        self._has_checked_names = True
 
     def _explain_wait(self, run: Run) -> None:
-        if not self._has_explained_wait and (absent := run.controller.kept_waiting_by()):
-            self._has_explained_wait = True
-            run.console.warn(
+        if absent := run.controller.kept_waiting_by():
+            run.console.warn_once(
                 f"Every behavior here has finished, but the run waits for "
                 f"{', '.join(map(repr, absent))}, saved in {run.folder.given} and not seen since. "
-                "If the environment no longer has it, stop the run and move its folder away."
+                "If the environment no longer has it, stop the run and move its folder away.",
+                topic="absent behaviors",
             )
 
 
@@ -183,9 +189,3 @@ def _short(number: float) -> str:
             return f"{number if abs(number) >= 0.001 else 0:.3g}{prefix}"
         number /= 1000
     return f"{number * 1e12:.0e}"
-
-
-def _renderer(run: Run) -> str:
-    renderer = run.env_manager.renderer
-    in_software = run.env_manager.displays[0].software and renderer != "none"
-    return f"renderer: {renderer} (software)" if in_software else f"renderer: {renderer}"

@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import lzma
-import os
 import shutil
 import stat
 import struct
@@ -13,6 +12,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from headlight_trainer.utils import limits
+from headlight_trainer.utils.cache import cache_folder
 from headlight_xorg.errors import HeadlightError
 
 # What zipfile and its decompressors raise for a damaged, encrypted or unsupported archive.
@@ -37,7 +37,7 @@ def unpack(archive: Path) -> Path:
             entries = opened.infolist()
             _check(archive, entries)
             contents = repr([(entry.filename, entry.CRC, entry.file_size) for entry in entries])
-            target = _cache() / hashlib.sha256(contents.encode()).hexdigest()[:24]
+            target = cache_folder("builds") / hashlib.sha256(contents.encode()).hexdigest()[:24]
             if not target.is_dir():
                 _extract(opened, target)
             return target
@@ -45,7 +45,7 @@ def unpack(archive: Path) -> Path:
         cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
         if isinstance(error, OSError) and _is_about_the_cache(error, archive):
             raise HeadlightError(
-                f"Cannot unpack {archive} into {_cache()}: {cause}. "
+                f"Cannot unpack {archive} into {cache_folder('builds')}: {cause}. "
                 "Point XDG_CACHE_HOME at a writable folder with room, or unpack it yourself."
             ) from None
         raise HeadlightError(
@@ -57,11 +57,9 @@ def _is_about_the_cache(error: OSError, archive: Path) -> bool:
     """A damaged archive raises OSError too: from bzip2, from a wild offset or from a bad name."""
     if error.filename == str(archive):
         return False
-    return error.errno in _DISK_ERRORS or (error.filename is not None and not _cache().is_dir())
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headlight" / "builds"
+    return error.errno in _DISK_ERRORS or (
+        error.filename is not None and not cache_folder("builds").is_dir()
+    )
 
 
 def _path_of(entry: zipfile.ZipInfo) -> PurePosixPath:

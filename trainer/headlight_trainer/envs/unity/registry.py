@@ -20,6 +20,7 @@ import yaml
 
 from headlight_trainer.envs.unity.build import find_player
 from headlight_trainer.utils import limits
+from headlight_trainer.utils.cache import cache_folder
 from headlight_trainer.utils.files import write_atomically
 from headlight_xorg.errors import HeadlightError
 
@@ -57,8 +58,7 @@ def fetch_build(name: str) -> Registered:
     """Get the build of this name, from the cache or else from the registry."""
     manifests = list(filter(None, os.environ.get(VARIABLE, "").split(","))) or _UNITY_MANIFESTS
     key = hashlib.sha256(repr((name, manifests)).encode()).hexdigest()[:24]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "headlight"
-    note = cache / "registry" / f"{key}.json"
+    note = cache_folder("registry") / f"{key}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
         player, arguments = json.loads(note.read_text())
         if Path(player).is_file():
