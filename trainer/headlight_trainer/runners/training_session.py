@@ -17,6 +17,7 @@ from headlight_trainer.compute.group import ALONE
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
 from headlight_trainer.envs.worker.channel import EnvironmentEnded
+from headlight_trainer.training.behavior_setup import BehaviorSetup
 from headlight_trainer.training.best_model import BestModels
 from headlight_trainer.training.controller import TrainerController
 from headlight_trainer.training.curriculum import Curriculum
@@ -58,9 +59,10 @@ class TrainingSession:
         fast_paths.configure(self.config.torch_settings)
         device = self._choose_device(display)
         config, folder, console, group = self.config, self.folder, self.console, self.group
-        controller = TrainerController(
-            config, folder, saved, curriculum, device, console, group or ALONE
+        setup = BehaviorSetup(
+            config, folder, dict(saved), curriculum, device, console, group or ALONE
         )
+        controller = TrainerController(setup)
         run = Run(config, folder, controller, self.env_manager, console, self.stop)
         if is_first_rank := not (group and group.rank.number):
             _add_callbacks(run)
