@@ -40,7 +40,7 @@ def test_the_official_layout_and_tags(runs):
         (1920, 5),
         (2000, 5),
     ]
-    assert torch.load(runs.run / "Toy/checkpoint.pt", weights_only=True)["format_version"] == 2
+    assert torch.load(runs.run / "Toy/checkpoint.pt", weights_only=True)["format_version"] == 3
 
     events = runs.events()
     policy = (

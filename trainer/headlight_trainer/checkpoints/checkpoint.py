@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from headlight_trainer.checkpoints.layout import BEST
-from headlight_trainer.checkpoints.migration import migrate_parts
+from headlight_trainer.checkpoints.layout import BEST, LATEST, PREVIOUS
+from headlight_trainer.checkpoints.migration import FORMAT_VERSION, migrate
 from headlight_trainer.checkpoints.mlagents.importer import (
     UNKNOWN_SENSORS,
     Importer,
@@ -24,9 +24,6 @@ from headlight_trainer.checkpoints.mlagents.importer import (
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.models.onnx.metadata import spec_from_dict
 from headlight_xorg.errors import HeadlightError
-
-FORMAT_VERSION = 2
-LATEST, PREVIOUS = "checkpoint.pt", "checkpoint-previous.pt"
 
 
 class DamagedCheckpoint(HeadlightError):
@@ -101,8 +98,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
             "Upgrade headlight."
         )
     try:
-        step, settings = contents["step"], contents["settings"]
-        spec, parts = spec_from_dict(contents["spec"]), migrate_parts(contents["parts"], version)
+        migrate(contents, version)
+        step, settings, parts = contents["step"], contents["settings"], contents["parts"]
+        spec = spec_from_dict(contents["spec"])
         kinds = [
             (step, int),
             (parts["policy"], dict),
@@ -115,7 +113,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             raise TypeError
     except KeyError as error:
         raise DamagedCheckpoint(f"Cannot read {path}: it lacks {error}.") from None
-    except (TypeError, ValueError, AttributeError, HeadlightError):
+    except (IndexError, TypeError, ValueError, AttributeError, RuntimeError, HeadlightError):
         raise DamagedCheckpoint(f"Cannot read {path}: its contents are damaged.") from None
     return Checkpoint(step, spec, settings, parts, path)
 

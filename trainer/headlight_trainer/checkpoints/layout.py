@@ -14,6 +14,7 @@ MANIFEST = f"{LOGS}/files.json"  # lists the files that the run wrote
 ORIGINALS = f"{LOGS}/originals"  # others' files, as they were before the run wrote over them
 REPLACED = ".replaced"  # what the last --force replaced
 # In a behavior's folder:
+LATEST, PREVIOUS = "checkpoint.pt", "checkpoint-previous.pt"
 BEST, BEST_MODEL, BEST_SCORE, PREVIOUS_BEST = (
     "best.pt",
     "best.onnx",
@@ -22,10 +23,10 @@ BEST, BEST_MODEL, BEST_SCORE, PREVIOUS_BEST = (
 )
 CURVE, CLIP = "curve.png", "clip.gif"
 
-_LONGEST_NAME_BYTES = 200
+_MAX_NAME_BYTES = 200
 # What runs with no manifest wrote, besides numbered checkpoints and events.
 _IN_A_BEHAVIOR = (
-    *("checkpoint.pt", "checkpoint-previous.pt", CURVE, CLIP),
+    *(LATEST, PREVIOUS, CURVE, CLIP),
     *("last_replay_buffer.npz", "last_replay_buffer.hdf5"),
 )
 _IN_A_RUN = (CONFIGURATION, STATUS, f"{LOGS}/timers.json", f"{LOGS}/speed.json")
@@ -37,7 +38,7 @@ def is_plain_name(name: str) -> bool:
         name.strip() not in ("", ".", "..")
         and name.isprintable()
         and not {"/", "\\"} & set(name)
-        and len(name.encode()) <= _LONGEST_NAME_BYTES
+        and len(name.encode()) <= _MAX_NAME_BYTES
     )
 
 

@@ -1,6 +1,13 @@
-"""Brings the checkpoints of earlier formats up to the current one."""
+"""Brings the checkpoints of earlier formats up to the current one.
 
+Each step changes a file's contents in place: `step`, `spec` and `settings`, which are plain values,
+and `parts`, the state dicts by name. Settings that were added or deleted are in config/stored.py.
+"""
+
+from collections.abc import Callable
 from typing import Any
+
+FORMAT_VERSION = 3
 
 # Attribute names are keys of a state dict, so each one that was renamed stands here.
 _FORMAT_1_ATTRIBUTES = {
@@ -16,13 +23,17 @@ _FORMAT_1_ATTRIBUTES = {
 _PLAIN_PARTS = ("lessons", "summary")
 
 
-def migrate_parts(parts: dict[str, Any], version: int) -> dict[str, Any]:
-    """The state dicts of a checkpoint of format `version`, under the current names."""
-    if version > 1:
-        return parts
-    return {
+def migrate(contents: dict[str, Any], version: int) -> None:
+    """Bring the contents of a checkpoint of format `version` up to `FORMAT_VERSION`."""
+    for introduced_in, step in _STEPS:
+        if version < introduced_in:
+            step(contents)
+
+
+def _rename_attributes(contents: dict[str, Any]) -> None:
+    contents["parts"] = {
         name.replace("optimiser", "optimizer"): state if name in _PLAIN_PARTS else _renamed(state)
-        for name, state in parts.items()
+        for name, state in contents["parts"].items()
     }
 
 
@@ -35,3 +46,9 @@ def _renamed(state: Any) -> Any:
         ".".join(_FORMAT_1_ATTRIBUTES.get(word, word) for word in key.split(".")): _renamed(value)
         for key, value in state.items()
     }
+
+
+# Each with the format that made it necessary, oldest first.
+_STEPS: tuple[tuple[int, Callable[[dict[str, Any]], None]], ...] = (
+    (2, _rename_attributes),
+)  # fmt: skip

@@ -5,7 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from headlight_trainer.checkpoints.checkpoint import LATEST, PREVIOUS, Checkpoint
+from headlight_trainer.checkpoints.checkpoint import Checkpoint
+from headlight_trainer.checkpoints.layout import LATEST, PREVIOUS
 from headlight_trainer.checkpoints.run_folder import RunFolder
 from headlight_trainer.utils.files import remove, write_atomically
 

@@ -1,10 +1,12 @@
 """Keys that the config types do not have, and that are still no mistake.
 
-These are American spellings of our keys, and the stray keys that mlagents-learn lets through.
+These are American spellings of our keys, keys of earlier releases, and the stray keys that
+mlagents-learn lets through.
 """
 
 from headlight_trainer.config.document import Document, KeyPath
 from headlight_trainer.config.hints import is_misspelled, key_hint
+from headlight_trainer.config.stored import DELETED_KEYS
 
 AMERICAN_SPELLINGS = {"dueling": "duelling", "prioritized": "prioritised", "gray": "grey"}
 
@@ -34,9 +36,12 @@ def tolerate(document: Document, path: KeyPath, section_keys: list[str]) -> bool
         _respell(document, path, AMERICAN_SPELLINGS[key])
         return True
     origin = document.origin_of(path)
-    if origin.startswith("--") or not _is_let_through(document, path):
+    dotted = ".".join(map(str, ("", *path)))
+    if any(dotted.endswith(f".{deleted}") for deleted in DELETED_KEYS):
+        warning = f"'{key}' is from an earlier release, and does nothing now. Remove it."
+    elif origin.startswith("--") or not _is_let_through(document, path):
         return False
-    if key in _OBSOLETE:
+    elif key in _OBSOLETE:
         warning = f"'{key}' is obsolete and does nothing, as in mlagents-learn. {_OBSOLETE[key]}"
     elif is_misspelled(key, section_keys):
         return False

@@ -3,7 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from headlight_trainer.checkpoints.checkpoint import LATEST, read_checkpoint
+from headlight_trainer.checkpoints.checkpoint import read_checkpoint
+from headlight_trainer.checkpoints.layout import LATEST
 from headlight_trainer.checkpoints.saved_run import SavedRun
 from headlight_trainer.models.onnx.export import export_onnx
 from headlight_trainer.models.onnx.graph import PRODUCER
