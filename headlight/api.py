@@ -16,7 +16,7 @@ from typing import Any
 
 from headlight.passed_objects import PassedObjects, pickled
 from headlight_trainer.utils.plugins import PASSED_VARIABLE
-from headlight_trainer.utils.run_names import RESULTS_DIR, RUN_ID, expand_home, places_of
+from headlight_trainer.utils.run_names import RESULTS_DIR, RUN_ID
 from headlight_xorg.errors import HeadlightError
 from headlight_xorg.system.tether import Tethered
 
@@ -38,8 +38,8 @@ def train(
     """
     passed = PassedObjects()
     if flags.get("resume") or flags.get("resume_if_exists"):
-        run = expand_home(flags.get("results_dir") or RESULTS_DIR) / (flags.get("run_id") or RUN_ID)
-        passed.add_from_main(_stored_config(run))
+        run, results_dir = flags.get("run_id") or RUN_ID, flags.get("results_dir") or RESULTS_DIR
+        passed.add_from_main(_stored_config(run, results_dir))
     arguments = {"config": passed.name_all(config), "flags": passed.name_all(flags)}
     return Path(_call("train", passed, env=passed.name_env(env), **arguments))
 
@@ -60,18 +60,16 @@ def evaluate(
     """
     passed = PassedObjects()
     name = passed.name_env(env)
-    for place in places_of(run):
-        for folder in (place, *place.parents[:2]):  # a file lies up to two levels inside its run
-            passed.add_from_main(_stored_config(folder))
+    passed.add_from_main(_stored_config(run, RESULTS_DIR))
     settings = {"episodes": episodes, "seed": seed, "sample": sample, "best": best, "env": name}
     return dict(_call("evaluate", passed, run=os.fspath(run), video=video, settings=settings))
 
 
-def _stored_config(run: Path) -> str:
-    try:
-        return (run / "configuration.yaml").read_text(errors="replace")
-    except OSError:
-        return ""
+def _stored_config(run: str | os.PathLike[str], results_dir: str) -> str:
+    from headlight_trainer.checkpoints.location import locate
+
+    file = locate(run, results_dir).configuration
+    return file.read_text(errors="replace") if file else ""
 
 
 def _call(job: str, passed: PassedObjects, **arguments: Any) -> Any:

@@ -1,13 +1,11 @@
 """A run's folder: who may write in it, and how the run starts."""
 
 import contextlib
-import fcntl
 import os
 from pathlib import Path
 from typing import Self
 
 from headlight_trainer.checkpoints.layout import (
-    CONFIGURATION,
     LOGS,
     REPLACED,
     behaviors_saved_in,
@@ -16,7 +14,8 @@ from headlight_trainer.checkpoints.layout import (
 )
 from headlight_trainer.checkpoints.run_files import RunFiles
 from headlight_trainer.config.checkpoint import CheckpointSettings
-from headlight_trainer.utils.files import owned_by, writing
+from headlight_trainer.config.stored import CONFIGURATION
+from headlight_trainer.utils.files import lock_folder, owned_by, writing
 from headlight_xorg.errors import HeadlightError
 
 
@@ -36,11 +35,14 @@ class RunFolder:
                 "--results-dir, or use --resume-if-exists to start it if it is new."
             )
         with contextlib.ExitStack() as cleanup:
-            with writing(self.given, "--results-dir"):
-                self.logs.mkdir(parents=True, exist_ok=True)
-                lock = os.open(self.path, os.O_RDONLY)
+            if (lock := lock_folder(self.given, flag="--results-dir")) is None:
+                raise HeadlightError(
+                    f"The run '{settings.run_id}' is being trained by another process. Stop that "
+                    "one, or choose another --run-id."
+                )
             cleanup.callback(os.close, lock)
-            _take_lock(lock, settings.run_id)
+            with writing(self.given, "--results-dir"):
+                self.logs.mkdir(exist_ok=True)
             cleanup.callback(self._remove_if_empty)
             self.holds_a_run = bool(self.saved_behaviors())
             self.resumes = wants_resume and self.holds_a_run
@@ -101,15 +103,3 @@ class RunFolder:
         with contextlib.suppress(OSError):
             self.logs.rmdir()
             self.path.rmdir()
-
-
-def _take_lock(lock: int, run_id: str) -> None:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise HeadlightError(
-            f"The run '{run_id}' is being trained by another process. Stop that one, or "
-            "choose another --run-id."
-        ) from None
-    except OSError:
-        pass  # mounted buckets and some network file systems have no locks

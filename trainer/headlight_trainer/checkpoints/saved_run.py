@@ -9,18 +9,17 @@ from pydantic import ValidationError
 
 from headlight_trainer.algorithms.registry import make_policy
 from headlight_trainer.checkpoints.checkpoint import (
-    LATEST,
     Checkpoint,
     DamagedCheckpoint,
     newest_whole_checkpoint,
     read_checkpoint,
 )
-from headlight_trainer.checkpoints.layout import behaviors_saved_in
+from headlight_trainer.checkpoints.layout import BEST
+from headlight_trainer.checkpoints.location import Location, locate
 from headlight_trainer.config.behavior import BehaviorSettings
-from headlight_trainer.config.stored import CONFIGURATION
+from headlight_trainer.config.stored import CONFIGURATION, upgraded
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.policy import Policy
-from headlight_trainer.utils.run_names import places_of
 from headlight_xorg.errors import HeadlightError
 
 
@@ -32,30 +31,27 @@ class SavedRun:
     checkpoints: dict[str, Checkpoint]  # by behavior
 
     @classmethod
-    def open(cls, run: str | Path, warn: Callable[[str], None]) -> "SavedRun":
-        """`run` is a run's folder, a behavior's folder or a checkpoint, here or under ./results."""
-        candidates = places_of(run)
-        for path in candidates:
-            if path.is_file():
-                return cls._of_one(read_checkpoint(path), path.parent)
-            if not (path / LATEST).exists() and (names := behaviors_saved_in(path)):
-                return cls(path, _newest_of_each(path, names, warn))
-            if any(path.glob("*.pt")):
-                return cls._of_one(newest_whole_checkpoint(path, warn), path)
-        raise HeadlightError(
-            f"There is no run at {' or '.join(map(str, candidates))}. Give a checkpoint (.pt), or "
-            f"the folder that holds {CONFIGURATION} and a folder of checkpoints for each behavior."
-        )
-
-    @classmethod
-    def _of_one(cls, checkpoint: Checkpoint, folder: Path) -> "SavedRun":
-        name = checkpoint.spec.name
-        above = folder.resolve().parent if folder.name in ("", "..") else folder.parent
-        has_configuration = (above / CONFIGURATION).exists()
-        is_in_run = has_configuration or folder.resolve().name == name
-        if (folder / CONFIGURATION).exists() or not is_in_run:
-            return cls(folder, {name: checkpoint})
-        return cls(above, {name: checkpoint})
+    def open(
+        cls, run: str | Path | Location, warn: Callable[[str], None], *, best: bool = False
+    ) -> "SavedRun":
+        """Read a run, a behavior's folder or a checkpoint. `best` takes best.pt, not the latest."""
+        found = run if isinstance(run, Location) else locate(run)
+        path = found.path
+        if best and path.is_file():
+            raise HeadlightError(f"{path} is one file. Only a run has a best checkpoint to choose.")
+        if path.is_file():
+            checkpoint = read_checkpoint(path)
+            return cls(found.run, {checkpoint.spec.name: checkpoint})
+        if not (names := found.behaviors) and not any(path.glob("*.pt")):
+            raise found.no_run("Give a run's id or folder, or a checkpoint (.pt).")
+        if names:
+            checkpoints = _newest_of_each(path, names, warn)
+        else:
+            checkpoint = newest_whole_checkpoint(path, warn)
+            checkpoints = {checkpoint.spec.name: checkpoint}
+        if best:
+            checkpoints = {name: _best_beside(each) for name, each in checkpoints.items()}
+        return cls(found.run, checkpoints)
 
     @property
     def configuration(self) -> Path | None:
@@ -80,7 +76,7 @@ class SavedRun:
                 "environment with --resume or --initialize-from."
             )
         try:
-            settings = BehaviorSettings.model_validate(checkpoint.settings)
+            settings = BehaviorSettings.model_validate(upgraded(checkpoint.settings))
         except ValidationError as error:
             problem = error.errors()[0]
             raise HeadlightError(
@@ -98,6 +94,15 @@ class SavedRun:
                 f"The weights in {checkpoint.path} do not fit their network. {advice}\n  {detail}"
             ) from None
         return policy
+
+
+def _best_beside(checkpoint: Checkpoint) -> Checkpoint:
+    assert checkpoint.path
+    if not (path := checkpoint.path.with_name(BEST)).is_file():
+        raise HeadlightError(
+            f"There is no {path}: the run kept no best checkpoint. Take its latest instead."
+        )
+    return read_checkpoint(path)
 
 
 def _newest_of_each(

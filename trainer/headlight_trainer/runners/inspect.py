@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import yaml
 
-from headlight_trainer.utils.run_names import first_existing
+from headlight_trainer.checkpoints.location import locate
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _MOST_CHOICES_SHOWN = 12
 
 def describe(name: str, warn: Callable[[str], None]) -> Iterator[str]:
     """Lines about a file, a folder of recordings or a run. None of the user's code is imported."""
-    path = first_existing(name)
+    path = locate(name).path
     readers = {".demo": _recording, ".onnx": _model, ".pt": _checkpoint_file}
     if path.suffix.lower() in readers and not path.is_dir():
         yield from readers[path.suffix.lower()](path)

@@ -12,9 +12,10 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from headlight_trainer.checkpoints.location import Location
 from headlight_trainer.profiling.live import BehaviorState, LiveRun, RunState, find_live_runs
 from headlight_trainer.runners.report.markup import NOTHING, number
-from headlight_trainer.runners.report.search import names_of, runs_under
+from headlight_trainer.runners.report.search import names_of
 from headlight_trainer.utils.console import printable
 
 _REFRESH_S = 1.0
@@ -22,7 +23,7 @@ _REFRESH_S = 1.0
 
 def live_runs_near(results: Path) -> list[LiveRun]:
     """Returns this machine's runs, with those that other containers train into `results`."""
-    return find_live_runs({run.resolve().parent for run in runs_under(results)})
+    return find_live_runs({run.resolve().parent for run in Location(results).runs()})
 
 
 def status_json(results: Path) -> str:

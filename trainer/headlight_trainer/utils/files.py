@@ -6,6 +6,7 @@ cut short, so what must survive is written with `keep_old_as`: one of the two is
 
 import contextlib
 import errno
+import fcntl
 import io
 import os
 import shutil
@@ -63,6 +64,24 @@ def writing(path: Path, flag: str | None = None) -> Iterator[None]:
         else:
             advice = "Free some space."
         raise HeadlightError(f"Cannot write {path}: {error.strerror}. {advice}") from None
+
+
+def lock_folder(path: Path, *, wait: bool = False, flag: str | None = None) -> int | None:
+    """Make a folder and lock it, until the descriptor that is returned is closed.
+
+    Returns None if another process holds the lock, unless told to `wait` for it.
+    """
+    with writing(path, flag):
+        path.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    except OSError:
+        pass  # mounted buckets and some network file systems have no locks
+    return lock
 
 
 def partial_of(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Where runs go by default, and where a run that the user names may be."""
+"""Where runs go by default."""
 
 import os
 from pathlib import Path
@@ -12,14 +12,10 @@ def expand_home(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def places_of(
-    name: str | os.PathLike[str], results_dir: str | os.PathLike[str] = RESULTS_DIR
-) -> list[Path]:
-    """Return the paths that `name` may mean, best first: itself, then that under `results_dir`."""
-    return list(dict.fromkeys([expand_home(name), expand_home(results_dir) / name]))
-
-
-def first_existing(name: str | os.PathLike[str]) -> Path:
-    """Return the first place of `name` that exists, or else the name itself."""
-    places = places_of(name)
-    return next(filter(os.path.exists, places), places[0])
+def plain_run_id(given: str, results_dir: str) -> str:
+    """Return a run's id in one spelling: `s/`, `./s` and its folder's path all give `s`."""
+    results, folder = expand_home(results_dir).resolve(), expand_home(given).resolve()
+    is_path = len(Path(given).parts) > 1 and results in folder.parents and folder.is_dir()
+    if is_path and (Path(given).is_absolute() or not (results / given).exists()):
+        return str(folder.relative_to(results))
+    return str(Path(given)) if given else given

@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headlight_trainer.checkpoints.layout import BEST
-from headlight_trainer.config.stored import CONFIGURATION
+from headlight_trainer.checkpoints.location import Location, locate
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.actor import Actor, TorchActor
 from headlight_trainer.models.onnx.actor import OnnxActor, OnnxModel
-from headlight_trainer.utils.run_names import first_existing, places_of
-from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
     from headlight_trainer.checkpoints.checkpoint import Checkpoint
@@ -77,9 +74,7 @@ class OnnxSource(PolicySource):
         self.model = OnnxModel(path)
         spec = self.model.spec()
         self.specs = {spec.name: spec}
-        # A model lies in its run's folder, or in its behavior's.
-        beside = (folder / CONFIGURATION for folder in path.absolute().parents[:2])
-        self.configuration = next(filter(Path.is_file, beside), None)
+        self.configuration = Location(path).configuration
         self.is_whole_run = False
         self._seed: int | None = None
 
@@ -100,22 +95,9 @@ class OnnxSource(PolicySource):
 
 def open_source(given: str | Path, warn: Callable[[str], None], best: bool = False) -> PolicySource:
     """Open a run, a checkpoint or an ONNX file, here or under ./results."""
-    path = first_existing(given)
-    if best and path.is_file():
-        raise HeadlightError(f"{path} is one file. Only a run has a best checkpoint to choose.")
-    if path.suffix.lower() == ".onnx" and not path.is_dir():
-        return OnnxSource(path)
-    from headlight_trainer.checkpoints.checkpoint import read_checkpoint
+    found = locate(given)
+    if found.path.suffix.lower() == ".onnx" and found.path.is_file() and not best:
+        return OnnxSource(found.path)
     from headlight_trainer.checkpoints.saved_run import SavedRun
 
-    saved = SavedRun.open(given, warn)
-    if best:
-        files = {name: saved.path / name / BEST for name in saved.checkpoints}
-        if missing := [str(file) for file in files.values() if not file.is_file()]:
-            raise HeadlightError(
-                f"There is no {', '.join(missing)}: the run kept no best checkpoint. "
-                "Take its latest instead."
-            )
-        saved = SavedRun(saved.path, {name: read_checkpoint(file) for name, file in files.items()})
-    is_whole_run = saved.path.resolve() in map(Path.resolve, places_of(given))
-    return CheckpointSource(saved, is_whole_run)
+    return CheckpointSource(SavedRun.open(found, warn, best=best), bool(found.behaviors))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from headlight_trainer.checkpoints.layout import CLIP, LOGS, STATUS
+from headlight_trainer.checkpoints.location import is_event_file
 from headlight_trainer.config.document import read_document
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.metrics.curves import Curve
@@ -17,7 +18,7 @@ from headlight_trainer.metrics.event_reader import EventReader, joined_curves, m
 from headlight_trainer.metrics.summary import LENGTH, RETURN
 from headlight_trainer.profiling.profile import PROFILE, SpeedProfile
 from headlight_trainer.profiling.usage import ACTIVITIES, Usage
-from headlight_trainer.runners.report.search import find_runs, is_event_file, names_of
+from headlight_trainer.runners.report.search import find_runs, names_of
 from headlight_xorg.errors import HeadlightError
 
 EVALUATION_RETURN = "Evaluation/Return"

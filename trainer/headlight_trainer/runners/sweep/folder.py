@@ -1,7 +1,6 @@
 """A sweep's folder, and the record that says which sweep it holds."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from headlight_trainer.runners.sweep.trials import TrialFolder
-from headlight_trainer.utils.files import write_atomically, writing
+from headlight_trainer.utils.files import lock_folder, write_atomically, writing
 from headlight_xorg.errors import HeadlightError
 
 _RECORD = "sweep.json"
@@ -20,12 +19,9 @@ _MOST_KEYS_NAMED = 5
 @contextlib.contextmanager
 def taking_turns(path: Path) -> Iterator[None]:
     """Hold the folder's lock for a moment. Processes that share a sweep write the same files."""
-    with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-        lock = os.open(path, os.O_RDONLY)
+    lock = lock_folder(path, wait=True)
+    assert lock is not None
     try:
-        with contextlib.suppress(OSError):  # mounted buckets have no locks
-            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
     finally:
         os.close(lock)

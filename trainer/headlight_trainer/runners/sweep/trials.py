@@ -1,6 +1,5 @@
 """A trial is one setting, trained once for each seed. A planner decides which trials there are."""
 
-import fcntl
 import hashlib
 import os
 import re
@@ -11,7 +10,7 @@ from statistics import fmean
 from typing import Literal, Protocol
 
 from headlight_trainer.runners.sweep.space import Settings, describe
-from headlight_trainer.utils.files import write_atomically, writing
+from headlight_trainer.utils.files import lock_folder, write_atomically
 
 State = Literal["running", "done", "pruned", "failed"]
 # Reads a run's score at each tenth of max_steps that it has passed.
@@ -48,18 +47,8 @@ class TrialFolder:
 
     def claim(self) -> bool:
         """Take the lock, unless another process has it."""
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-            return False
-        except OSError:
-            pass  # mounted buckets and some network file systems have no locks
-        self.lock = lock
-        return True
+        self.lock = lock_folder(self.path)
+        return self.lock is not None
 
     def release(self) -> None:
         if self.lock is not None:

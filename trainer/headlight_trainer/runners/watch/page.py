@@ -8,12 +8,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from headlight_trainer.checkpoints.location import Location, locate
 from headlight_trainer.profiling.live import find_live_runs
 from headlight_trainer.runners.report.markup import document, tag
-from headlight_trainer.runners.report.search import folder_of_runs, names_of, runs_under
+from headlight_trainer.runners.report.search import names_of
 from headlight_trainer.runners.watch.pacing import Paced
 from headlight_trainer.runners.watch.view import Parts, RunView
-from headlight_xorg.errors import HeadlightError
 
 _SLOWEST_POLL_S = 2.0
 
@@ -46,13 +46,12 @@ def page_html() -> bytes:
 
 def folder_to_watch(given: str, results: Path) -> Path:
     """Returns the folder that a path or an id names. A run that trains is found from anywhere."""
-    try:
-        return folder_of_runs(given, results)
-    except HeadlightError:
-        for run in find_live_runs([]):
-            if given in (run.first_state.run_id, run.folder.name):
-                return run.folder
-        raise
+    if any((found := locate(given, results)).runs()):
+        return found.path
+    for run in find_live_runs([]):
+        if given in (run.first_state.run_id, run.folder.name):
+            return run.folder
+    raise found.no_run("Give a run's id or folder, or a folder of runs.")
 
 
 class Updates:
@@ -91,7 +90,7 @@ class Updates:
 
     def _find_runs(self) -> dict[str, Path]:
         """By name: those that train first, and of each kind the newest first."""
-        saved = sorted((run.resolve() for run in runs_under(self._root)), key=_age)
+        saved = sorted((run.resolve() for run in Location(self._root).runs()), key=_age)
         live = {
             run.folder: run
             for run in find_live_runs({folder.parent for folder in saved})
