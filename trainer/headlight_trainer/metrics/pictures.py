@@ -11,7 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from headlight_trainer.envs.arrays import to_numpy
-from headlight_trainer.envs.spec import BehaviorSpec, Sensor
+from headlight_trainer.envs.cameras import is_camera
+from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Steps
 from headlight_trainer.envs.worker.camera_check import as_uint8
 from headlight_trainer.metrics.curves import Axis, Curve, thinned
@@ -39,15 +40,11 @@ def shrunk(frame: np.ndarray, longest_side: int) -> np.ndarray:
     return frame[::stride, ::stride]
 
 
-def _is_camera(sensor: Sensor) -> bool:
-    return sensor.is_image and min(sensor.shape[:2]) >= 16
-
-
 class Clip:
     """Keeps the latest frames of one agent at a time, followed through whole episodes."""
 
     def __init__(self, spec: BehaviorSpec) -> None:
-        self._cameras = {i: s.name for i, s in enumerate(spec.sensors) if _is_camera(s)}
+        self._cameras = {i: s.name for i, s in enumerate(spec.sensors) if is_camera(s)}
         self._frames: deque[list[np.ndarray]] = deque(maxlen=_CLIP_FRAMES)
         self._newest: list[np.ndarray] = []
         self._agent: int | None = None

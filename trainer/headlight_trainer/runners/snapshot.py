@@ -12,12 +12,12 @@ from imagecodecs import png_encode
 
 from headlight_trainer.config.env import EnvSettings
 from headlight_trainer.config.run import RunConfig
+from headlight_trainer.envs.cameras import is_camera, is_flat
 from headlight_trainer.envs.logs import read_ends
 from headlight_trainer.envs.pool import PoolSettings, WorkerPool
 from headlight_trainer.envs.restarts import RestartQuota
 from headlight_trainer.envs.select import backend_for
 from headlight_trainer.envs.steps import random_actions
-from headlight_trainer.envs.worker.camera_check import is_flat, is_grid
 from headlight_trainer.metrics.pictures import viewable
 from headlight_trainer.utils.files import write_atomically
 from headlight_xorg.display.select import Display
@@ -62,7 +62,7 @@ def snapshot_cameras(
                         if sensor.is_image:
                             name = f"{steps.spec.name}-{sensor.name}"
                             frames[name] = viewable(values[-1]).copy()
-                            if not is_flat(values) or is_grid(sensor, values):
+                            if not (is_flat(values) and is_camera(sensor, values)):
                                 not_flat.add(name)
                 pool.send((s, random_actions(s, random)) for s in arrived if s.deciding)
                 if arrived:

@@ -1,11 +1,11 @@
 """Notices cameras that show nothing new, which would otherwise train at chance in silence."""
 
-import re
 from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
+from headlight_trainer.envs.cameras import is_camera, is_flat
 from headlight_trainer.envs.spec import Sensor
 from headlight_xorg.errors import HeadlightError
 
@@ -15,9 +15,6 @@ _SAMPLES_TO_WARN = 25
 _FRAMES_TO_WARN = 12  # in a row, each shown equally often
 _MESSAGES_TO_FORGET_AGENT = 50
 _NO_GRAPHICS_GRAY = 205
-_CAMERA_NAME = re.compile("camera|render|pixel|visual|rgb", re.IGNORECASE)
-# Unity's Match3 sensors end in these, whatever name the user gave them.
-_BOARD_NAME = re.compile(r"\((cells|special)\)")
 _OFF_SWITCH = "If that is as it should be, pass --no-camera-check."
 
 
@@ -26,21 +23,6 @@ def as_uint8(frames: np.ndarray) -> np.ndarray:
     if frames.dtype == np.uint8:
         return frames
     return np.rint(frames.clip(0, 1) * 255).astype(np.uint8)
-
-
-def is_flat(frames: np.ndarray) -> bool:
-    """Tell whether each of the [N, H, W, C] frames is one color all over."""
-    return bool((frames == frames[:, :1, :1]).all())
-
-
-def is_grid(sensor: Sensor, frames: np.ndarray) -> bool:
-    """Tell whether the image is a board or a grid of tags, whose cells may well be all alike."""
-    if _BOARD_NAME.search(sensor.name):
-        return True
-    if _CAMERA_NAME.search(sensor.name):
-        return False
-    top = 255 if frames.dtype == np.uint8 else 1
-    return "grid" in sensor.name.lower() or bool(((frames == 0) | (frames == top)).all())
 
 
 class CameraCheck:
@@ -74,7 +56,7 @@ class CameraCheck:
         # Stacks start black, so only their newest channel shows the gray at once.
         gray = bool((colors[:, -1] == _NO_GRAPHICS_GRAY).all())
         unchanged = gray or bool((colors == self._previous).all())
-        if not (is_flat(frames) and unchanged) or (not gray and is_grid(self._sensor, frames)):
+        if not (is_flat(frames) and unchanged) or not (gray or is_camera(self._sensor, frames)):
             self._has_shown_something = True
         elif self._messages >= _FIRST_MESSAGES:
             cause = (
@@ -92,8 +74,8 @@ class CameraCheck:
     def _sample(self, frames: np.ndarray) -> str | None:
         flat = is_flat(frames)
         frozen = self._previous is not None and np.array_equal(frames, self._previous)
-        self._previous = frames.copy()
-        dull = (flat or frozen) and not is_grid(self._sensor, frames)
+        self._previous = frames.copy("K")
+        dull = (flat or frozen) and is_camera(self._sensor, frames)
         self._dull_samples = self._dull_samples + 1 if dull else 0
         if self._dull_samples != _SAMPLES_TO_WARN:
             return None
@@ -107,7 +89,7 @@ class CameraCheck:
         if not (self._repeats and (times := self._repeats.count(frames, deciding_ids))):
             return None
         self._repeats = None
-        if is_grid(self._sensor, frames):
+        if not is_camera(self._sensor, frames):
             return None
         return (
             f"{self._subject} repeats each frame {times} times, so most decisions are made on a "
