@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, TypeAdapter, WrapValidator
 
-from headlight_trainer.config.fields import AnyCase, Count, Natural, Section, doc
+from headlight_trainer.config.fields import AnyCase, Count, Natural, Positive, Section, doc
 from headlight_trainer.config.plugins import Arguments, PluginSettings
 
 
@@ -15,7 +15,9 @@ def _height_and_width(value: Any) -> Any:
     return sides * 2 if isinstance(sides, list) and len(sides) == 1 else sides
 
 
-ObservationKind = Annotated[Literal["image", "vector", "entities", "mask", "ignore"], AnyCase]
+ObservationKind = Annotated[
+    Literal["image", "grid", "vector", "entities", "mask", "ignore"], AnyCase
+]
 _KIND_OF_ALL = TypeAdapter[Any](ObservationKind)
 _KINDS_BY_NAME = TypeAdapter[Any](dict[Annotated[str, BeforeValidator(str)], ObservationKind])
 
@@ -53,6 +55,9 @@ class GymSettings(Section):
     )
     time_limit: Count | None = doc(None, "Truncate episodes after this many environment steps.")
     action_repeat: Count = doc(1, "Environment steps per decision; their rewards add up.")
+    action_limit: Positive | None = doc(
+        None, "A bound for continuous actions whose space has none, which sac needs."
+    )
     pixels: bool = doc(False, "Observe what render() draws instead of the state.")
     observations: Annotated[
         ObservationKind | dict[str, ObservationKind], WrapValidator(_one_kind_or_several)

@@ -1,12 +1,13 @@
 """The interface between the trainer and one kind of environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from headlight_trainer.config.defaults import EnvInfo
+from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions, EnvCommand
 from headlight_trainer.envs.worker.channel import WorkerChannel
 from headlight_trainer.envs.worker.step_writer import StepWriter
@@ -99,6 +100,10 @@ class EnvBackend(ABC):
     def place(self, envs: int, cores: float, asked: str) -> Placement:
         """Spread `envs` environments over workers. `asked` is the value of --placement."""
         return Placement(self, envs)
+
+    def for_policies(self, specs: Iterable[BehaviorSpec]) -> "EnvBackend":
+        """This backend, giving and taking values as it did when these policies were trained."""
+        return self
 
     def for_evaluation(self) -> "EnvBackend":
         """This backend, without what is done to episodes only for the sake of learning."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from headlight_trainer.config.env import EnvSettings
 from headlight_trainer.envs.backend import EnvBackend, InlineBackend, Launch
@@ -73,6 +73,7 @@ class PollResult:
     lost_workers: list[int] = field(default_factory=list)  # their open episodes will never go on
     # A worker and a behavior, in its first message that has the behavior and seldom afterwards.
     announced: list[tuple[int, BehaviorSpec]] = field(default_factory=list)
+    wrapper_state: dict[str, Any] | None = None  # now and then, for `BehaviorSpec.spaces`
 
 
 class WorkerPool:
@@ -306,6 +307,11 @@ class WorkerPool:
             message = self._messages.pop(worker)
             polled.announced += [(worker, block.spec) for block in message.new_blocks]
             polled.stats += message.stats
+            polled.wrapper_state = message.wrapper_state or polled.wrapper_state
+            for failure in message.failures:
+                title = f"A copy in {self._backend.title(worker)}"
+                self._count_failure(worker, failure, title, self._working_since[worker])
+                self._working_since[worker] = time.monotonic()
             for warning in message.warnings:
                 if warning not in self._warned:
                     self._warn(f"{self._backend.title(worker)}: {warning}")
@@ -321,11 +327,17 @@ class WorkerPool:
                 self._fail(worker, Failure.silence(allowed_s, has_delivered))
 
     def _fail(self, worker: int, failure: Failure) -> None:
-        now, log = time.monotonic(), self.log_of(worker)
-        worked_for_s = now - self._working_since.get(worker, now)
+        since = self._working_since.get(worker)
         self._remove(worker)
-        title, quota = self._backend.title(worker), self._quotas[worker]
-        quota.record(now, worked_for_s)
+        self._count_failure(worker, failure, self._backend.title(worker), since)
+        self._start_at[worker] = time.monotonic() + self._quotas[worker].delay_s()
+
+    def _count_failure(
+        self, worker: int, failure: Failure, title: str, since: float | None
+    ) -> None:
+        """Warn of a restart, or raise if there must be none. It had worked `since` that time."""
+        now, quota = time.monotonic(), self._quotas[worker]
+        quota.record(now, now - (since or now))
         if not self._has_worked:
             headline = f"{title} could not start."
         elif not (failure.restart_may_help and self._backend.restartable):
@@ -333,11 +345,11 @@ class WorkerPool:
         elif refusal := quota.refusal():
             headline = f"{title} is not restarted again, because {refusal}."
         else:
-            self._start_at[worker] = now + quota.delay_s()
             self._warn(f"{title} failed and is being restarted. {failure.reason}")
             return
         # The reason goes last: where an environment raised, that is its own error.
-        raise HeadlightError("\n".join(filter(None, [headline, explain_logs(log), failure.reason])))
+        lines = [headline, explain_logs(self._logs[worker][-1]), failure.reason]
+        raise HeadlightError("\n".join(filter(None, lines)))
 
     def _remove(self, worker: int, grace_s: float = 0.0) -> None:
         del self._running[worker], self._stepping_since[worker]

@@ -19,6 +19,8 @@ class Sensor:
     dtype: str = "float32"
     is_goal: bool = False
     is_entities: bool = False
+    # The image arrives as [C, H, W], and stays so in the host's memory behind [H, W, C] views.
+    channels_first: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if not self.shape or min(self.shape) < 0 or (self.is_image and min(self.shape) == 0):
@@ -51,6 +53,8 @@ class BehaviorSpec:
     continuous: int = 0
     branches: tuple[int, ...] = ()
     stack: int = 1  # the policy sees this many of each sensor's latest observations
+    # Some continuous action has no bound, so actions may be sent beyond -1..1.
+    unbounded_actions: bool = field(default=False, compare=False, kw_only=True)
     # What using the policy elsewhere takes. Both are saved with checkpoints and models.
     unity_package: str = field(default="", compare=False)  # the player's version, if it is known
     spaces: dict[str, Any] | None = field(default=None, compare=False)  # Gymnasium's, as JSON

@@ -103,7 +103,11 @@ class Steps:
             group_id, group_reward, group_returns = columns[-GROUP_COLUMNS:]
             groups = AgentGroups(group_id, group_reward, group_returns[:ended])
         fields: list[Any] = [*of_entries, returns[:ended], lengths[:ended], groups]
-        return cls(spec, behavior_id, ended, tuple(columns[:sensors]), *fields)
+        obs = tuple(
+            column.transpose(0, 2, 3, 1) if sensor.channels_first else column
+            for sensor, column in zip(spec.sensors, columns, strict=False)
+        )
+        return cls(spec, behavior_id, ended, obs, *fields)
 
     def by_worker(self) -> list["Steps"]:
         """Each worker's entries by themselves."""
@@ -150,7 +154,10 @@ def step_columns(spec: BehaviorSpec) -> list[Column]:
     integer, single, double, flag = (
         Column((), dtype) for dtype in ("int64", "float32", "float64", "bool")
     )
-    obs = [Column(sensor.shape, sensor.dtype) for sensor in spec.sensors]
+    obs = [
+        Column((s.shape[2], *s.shape[:2]) if s.channels_first else s.shape, s.dtype)
+        for s in spec.sensors
+    ]
     action_mask, groups = Column((sum(spec.branches),), "bool"), [integer, single, double]
     return [*obs, integer, integer, single, flag, action_mask, flag, flag, double, integer, *groups]
 
@@ -158,7 +165,7 @@ def step_columns(spec: BehaviorSpec) -> list[Column]:
 class Actions(NamedTuple):
     """Holds the actions of the agents that wait in one `Steps`, in the same order."""
 
-    continuous: np.ndarray  # [deciding, continuous] in -1..1
+    continuous: np.ndarray  # [deciding, continuous] in -1..1, unless they are unbounded
     discrete: np.ndarray  # [deciding, branches]
 
 

@@ -75,6 +75,11 @@ class AgentSlots:
             steps.episode_length[:] = lengths[:ended]
             self._released += slots[:ended].tolist()
 
+    def abandon(self, behavior_id: str, agent_id: int) -> None:
+        """Give up an open episode. The next one to start takes its key, which truncates it."""
+        if self.in_episode(behavior_id, agent_id):
+            self._free.append(self._by_id[behavior_id].pop(agent_id))
+
     def end_message(self) -> None:
         """Only now can ended slots be reused: a key never stands twice in one message."""
         self._free += self._released

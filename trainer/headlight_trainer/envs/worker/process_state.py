@@ -6,6 +6,7 @@ import functools
 import io
 import logging
 import os
+import random
 import signal
 import sys
 import warnings
@@ -15,6 +16,8 @@ from _signal import getsignal
 from collections.abc import Callable, Sequence
 from operator import attrgetter, call
 from typing import Any, NamedTuple
+
+import numpy as np
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM, signal.SIGPIPE)
 _OUTPUT_FDS = (1, 2)
@@ -78,7 +81,8 @@ def _settings() -> list[_Setting]:
 class ProcessState:
     """Gives an environment its own working folder, streams, log level, warning filters and numeric
     modes while its code runs, and puts back the trainer's afterwards. The trainer's signal
-    handlers always return.
+    handlers always return. torch's generator is swapped too. The trainer does not draw from
+    `random` and `np.random`, so those are the environment's until `close`.
     """
 
     def __init__(self) -> None:
@@ -86,6 +90,9 @@ class ProcessState:
         self._theirs: dict[int, Any] = {}  # the values that differ from ours, by position
         self._streams: tuple[Any, ...] = tuple(map(_own_stream, _OUTPUT_FDS))
         self._context = contextvars.copy_context()  # where numpy keeps its error modes
+        self._random_states = random.getstate(), np.random.get_state()
+        self._generator = getattr(sys.modules.get("torch"), "default_generator", None)
+        self._generator_state = self._generator and self._generator.get_state()
         self._output_copies: dict[int, int] = {}
         for fd in _OUTPUT_FDS:
             with contextlib.suppress(OSError):
@@ -95,12 +102,14 @@ class ProcessState:
         """Call it in the environment's own state."""
         ours, handlers = list(map(call, self._getters)), list(map(getsignal, _SIGNALS))
         our_streams = sys.stdout, sys.stderr
+        self._swap_generator()
         try:
             sys.stdout, sys.stderr = self._streams
             for position, value in self._theirs.items():
                 self._setters[position](value)
             self._context.run(environment_code)
         finally:
+            self._swap_generator()
             self._streams = sys.stdout, sys.stderr
             sys.stdout, sys.stderr = our_streams
             if list(map(getsignal, _SIGNALS)) != handlers:
@@ -121,6 +130,13 @@ class ProcessState:
         self.restore_what_is_hidden()
         for copy in self._output_copies.values():
             os.close(copy)
+        random.setstate(self._random_states[0])
+        np.random.set_state(self._random_states[1])
+
+    def _swap_generator(self) -> None:
+        if self._generator:
+            other, self._generator_state = self._generator_state, self._generator.get_state()
+            self._generator.set_state(other)
 
 
 def _set_handlers(handlers: Sequence[Any]) -> None:

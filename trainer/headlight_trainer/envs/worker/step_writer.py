@@ -1,13 +1,13 @@
 """Where a backend puts its steps, and where they are checked before the trainer sees them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headlight_trainer.envs.arrays import is_tensor, to_numpy
 from headlight_trainer.envs.spec import BehaviorSpec
-from headlight_trainer.envs.steps import Stat, Steps
+from headlight_trainer.envs.steps import Failure, Stat, Steps
 from headlight_trainer.envs.worker.agent_slots import AgentIds, AgentSlots, too_many_agents
 from headlight_trainer.envs.worker.block import Block, BlockView
 from headlight_trainer.envs.worker.camera_check import CameraCheck
@@ -25,6 +25,8 @@ class StepMessage(NamedTuple):
     new_blocks: list[Block]
     stats: list[Stat]
     warnings: list[str]
+    failures: Sequence[Failure] = ()  # of single copies, which the worker has made again
+    wrapper_state: dict[str, Any] | None = None  # the statistics that wrappers keep
 
 
 class _Reserved(NamedTuple):
@@ -43,7 +45,10 @@ class StepWriter:
     ) -> None:
         self.slots = AgentSlots(worker, workers)
         self.sealed: list[Steps] = []
-        self.stats: list[Stat] = []  # for the next message
+        # For the next message:
+        self.stats: list[Stat] = []
+        self.failures: list[Failure] = []
+        self.wrapper_state: dict[str, Any] | None = None
         self._shared = shared
         self._worker = worker
         self._check_cameras = check_cameras
@@ -112,8 +117,12 @@ class StepWriter:
                 "Some agents have vanished without ending their episodes. Those count as "
                 "truncated, and their returns are not shown. End an agent's episode as it goes."
             )
-        message = StepMessage(self._new_blocks, [*stats, *self.stats], self._warnings)
-        self._new_blocks, self.stats, self._warnings = [], [], []
+        stats = [*stats, *self.stats]
+        message = StepMessage(
+            self._new_blocks, stats, self._warnings, self.failures, self.wrapper_state
+        )
+        self._new_blocks, self.stats, self._warnings, self.failures = [], [], [], []
+        self.wrapper_state = None
         self._messages += 1
         self.discard()
         return message
