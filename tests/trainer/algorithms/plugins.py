@@ -81,3 +81,19 @@ class AwkwardEncoder(nn.Module):
     def forward(self, obs):
         x = self.frozen(torch.cat([each.flatten(1) for each in obs.values()], dim=1))
         return self.gain * self.layers(x) + 0.01 * self.table((x[:, 0] > 0).long())
+
+
+class RepackingEncoder(nn.Module):
+    """Takes new storage whenever it is moved, as an LSTM does under cuDNN."""
+
+    def __init__(self, shapes, outputs):
+        super().__init__()
+        self.layer = nn.Linear(sum(shape[0] for shape in shapes.values()), outputs)
+
+    def forward(self, obs):
+        return self.layer(torch.cat(list(obs.values()), dim=1))
+
+    def _apply(self, *arguments, **options):
+        for weight in self.parameters():
+            weight.data = weight.data.clone()
+        return super()._apply(*arguments, **options)

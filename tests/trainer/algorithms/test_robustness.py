@@ -255,3 +255,23 @@ def test_a_learned_reward_is_summed_over_the_same_steps_as_the_environments():
     extrinsic, learned = algorithm._rewards(tensors)["reward"].tolist()
     assert extrinsic == [1 + 2 / 2 + 3 / 4, 3 + 4 / 2]
     assert learned == pytest.approx([paid[0] + paid[1] / 4 + paid[2] / 16, paid[2] + paid[3] / 4])
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+def test_a_layer_that_takes_new_storage_when_it_is_moved_is_trained(trainer):
+    network = {"encoder": "tests.trainer.algorithms.plugins:RepackingEncoder"}
+    behavior = behavior_of(spec_for(trainer), network, small(trainer), trainer_type=trainer)
+    weights = [p for each in behavior.algorithm.networks() for p in each.parameters()]
+    before = [weight.clone() for weight in weights]
+    for _ in range(2):
+        collect(behavior)
+        list(behavior.learn())
+    assert not any(p.equal(old) for p, old in zip(weights, before, strict=True) if p.requires_grad)
+
+
+def test_a_weight_that_had_a_gradient_and_did_not_move_is_an_error(monkeypatch):
+    behavior = behavior_of(VECTOR_SPEC)
+    monkeypatch.setattr(behavior.algorithm.optimizer, "step", lambda *_: None)
+    collect(behavior)
+    with pytest.raises(HeadlightError, match=r"did not move: policy\.backbone"):
+        list(behavior.learn())

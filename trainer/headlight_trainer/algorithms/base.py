@@ -104,7 +104,9 @@ class Algorithm(AlgorithmTraits):
         """Called once, after the subclass has made its networks."""
         networks = [*self.networks(), *self.signals.values()]
         for network in networks:
-            network.to(self.policy.device)
+            # Even a move to its own device gives an LSTM new storage, which the optimizer lacks.
+            if any(each.device != self.policy.device for each in network.state_dict().values()):
+                network.to(self.policy.device)
         self.footprint = measure_footprint(self.policy, networks, self.hyper.batch_size)
         self.rows_per_piece = self.footprint.rows_per_piece
 
@@ -155,6 +157,13 @@ class Algorithm(AlgorithmTraits):
         """The policy, its critics and their targets."""
         kept = [part for part in self.parts().values() if isinstance(part, nn.Module)]
         return [network for network in kept if network not in self.signals.values()]
+
+    def gradient_of(self, weight: Tensor) -> Tensor | None:
+        """The latest gradient of a weight that one of our optimizers holds."""
+        for part in self.parts().values():
+            if isinstance(part, FlatAdam) and any(weight is each for each in part.parameters):
+                return part.gradient_for(weight)
+        return None
 
     def warm_up_critic(self) -> None:
         """Called when a trained policy was loaded, but its critic starts afresh."""

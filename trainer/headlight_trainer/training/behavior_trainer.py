@@ -10,6 +10,7 @@ import torch
 from headlight_trainer.algorithms.base import Metrics
 from headlight_trainer.algorithms.registry import make_algorithm
 from headlight_trainer.algorithms.reward_limit import RewardLimit
+from headlight_trainer.algorithms.weight_check import WeightCheck
 from headlight_trainer.checkpoints.checkpoint import Checkpoint, Diverged
 from headlight_trainer.compute.group import ALONE, LocalGroup
 from headlight_trainer.compute.threads import ThreadTuner
@@ -209,11 +210,19 @@ class BehaviorTrainer:
             listener(episodes)
 
     def _checked_update(self) -> Iterator[Metrics]:
+        algorithm, check = self.algorithm, None
+        if not self.updates:
+            networks = {n: p for n, p in self.parts().items() if isinstance(p, torch.nn.Module)}
+            check = WeightCheck(networks)
         try:
-            for scalars in self.algorithm.update(self.step):
+            for scalars in algorithm.update(self.step):
                 if scalars and not all(map(math.isfinite, scalars.values())):
                     raise Diverged(self.spec.name, self.step)
                 yield scalars | self._gpu_metrics() if scalars else {}
+            if check:
+                algorithm.join()
+                lr = algorithm.learning_rate_at(self.step)
+                check.verify(algorithm.gradient_of, lr, algorithm.hyper.adam_epsilon)
         except Exception as error:
             self._explain(error)
 
