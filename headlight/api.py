@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from headlight.passed_objects import PassedObjects, pickled
+from headlight.relay import Relay, notebook_variables
 from headlight_trainer.utils.plugins import PASSED_VARIABLE
 from headlight_trainer.utils.run_names import RESULTS_DIR, RUN_ID
 from headlight_xorg.errors import HeadlightError
@@ -73,12 +74,13 @@ def _stored_config(run: str | os.PathLike[str], results_dir: str) -> str:
 
 
 def _call(job: str, passed: PassedObjects, **arguments: Any) -> Any:
-    with tempfile.TemporaryFile() as call_file, tempfile.NamedTemporaryFile() as objects:
+    # Files with no name outlast a cleaning of the temporary folder.
+    with tempfile.TemporaryFile() as call_file, tempfile.TemporaryFile() as objects:
         objects.write(passed.to_bytes())
         objects.flush()
         call_file.write(pickled((job, passed.instances, arguments)))
         call_file.seek(0)
-        code = _run_child(call_file.fileno(), objects.name)
+        code = _run_child(call_file.fileno(), f"/proc/{os.getpid()}/fd/{objects.fileno()}")
         call_file.seek(0)
         if code:
             raise HeadlightError(f"The run's process ended with code {code}; see its output.")
@@ -95,20 +97,21 @@ def _run_child(call_file: int, objects: str) -> int:
     child = Tethered(
         [sys.executable, "-P", "-m", "headlight.api_child", str(call_file)],
         pass_fds=[call_file],
-        env=os.environ | {PASSED_VARIABLE: objects},
+        env=os.environ | {PASSED_VARIABLE: objects} | (notebook_variables() if relayed else {}),
         death_signal=signal.SIGTERM,
         stdout=subprocess.PIPE if relayed else None,
         stderr=subprocess.STDOUT if relayed else None,
         text=True,
         errors="replace",
     )
+    relay, output = Relay(), child.process.stdout or ()
     try:
-        if child.process.stdout:
-            for line in child.process.stdout:
-                print(line, end="")
+        relay.show(output)
         return child.process.wait()
     except BaseException:
-        child.process.terminate()  # it saves first
+        child.process.terminate()  # it saves first, and says so
+        relay.show(output)
+        child.process.wait()
         raise
     finally:
         child.stop(grace_s=30)

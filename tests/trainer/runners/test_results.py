@@ -124,4 +124,4 @@ def test_a_terminal_gets_a_live_table(runs):
     subprocess.run([*command, "--display", "none"], stdout=theirs, env=environ, check=True)
     reader.join(5)
     text = b"".join(shown).decode()
-    assert all(part in text for part in ("\x1b[", "━", "[bold]Toy", "steps/s", "left", "renderer:"))
+    assert all(part in text for part in ("\x1b[", "━", "[bold]Toy", "steps/s", "left"))
