@@ -3,6 +3,8 @@
 #
 #   sky jobs launch skypilot.yaml --env BUCKET=my-bucket --env RUN_ID=first \
 #     --env HEADLIGHT_ARGS="configs/my.yaml --env builds/MyGame --num-envs 4"
+#
+# Add --secret WANDB_API_KEY, or another variable of a tracker, to pass on its value from here.
 
 name: headlight
 
@@ -54,5 +56,5 @@ run: |
   elif [ "$SKYPILOT_NUM_GPUS_PER_NODE" = 1 ]; then
     service=train
   fi
-  sudo --preserve-env="$(compgen -e | grep -E '^(HEADLIGHT|GLOO|NCCL)_' | paste -sd,)" \
+  sudo --preserve-env="$(compgen -e | grep -E '^(HEADLIGHT|GLOO|NCCL|WANDB|MLFLOW|DATABRICKS)_' | paste -sd,)" \
     docker compose "${files[@]}" up --no-log-prefix --exit-code-from "$service" "$service"

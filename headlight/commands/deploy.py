@@ -34,21 +34,19 @@ class _ReaderLeft(Exception):
 
 def main(argv: Sequence[str]) -> int:
     """Deploy a run, or carry out one of the actions on a host."""
-    with Console() as console:
-        if argv and argv[0] in _ACTIONS:
-            options = _action_parser(argv[0]).parse_intermixed_args(argv[1:])
-            host = Host(options.host, options.ssh_config)
-            try:
-                with connect(host) as engine:
-                    _ACTIONS[argv[0]][0](engine, options, console.say)
-            except _ReaderLeft:
-                raise BrokenPipeError from None
-        else:
-            _deploy(argv, console)
+    if argv and argv[0] in _ACTIONS:
+        options = _action_parser(argv[0]).parse_intermixed_args(argv[1:])
+        try:
+            with connect(Host(options.host, options.ssh_config)) as engine:
+                _ACTIONS[argv[0]][0](engine, options, Console().say)
+        except _ReaderLeft:
+            raise BrokenPipeError from None
+    else:
+        _deploy(argv)
     return 0
 
 
-def _deploy(argv: Sequence[str], console: Console) -> None:
+def _deploy(argv: Sequence[str]) -> None:
     flags, for_player = split_at_env_args(argv)
     options, for_train = make_parser().parse_known_args(flags)
     if options.host.isalpha() and options.host != "local":
@@ -73,6 +71,7 @@ def _deploy(argv: Sequence[str], console: Console) -> None:
             return image.pull(engine, options.image, say)
         return image.build(engine, image.with_cuda_build(engine, arguments, job.hardware, say), say)
 
+    console = Console(quiet=options.quiet)
     state = launch(host, job, get_image, console, check=not options.no_preflight)
     console.say(f"\nThe run '{job.run_id}' is {state}. It does not need this machine. Next:")
     run_id = ["--", job.run_id] if job.run_id.startswith("-") else [job.run_id]
@@ -214,7 +213,7 @@ def make_parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="NAME",
-        help="give the run this machine's value of a variable, such as WANDB_API_KEY",
+        help="give the run this machine's value of a variable; those of its trackers go unasked",
     )
     parser.add_argument(
         "--send",
@@ -237,6 +236,8 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SIZE",
         help="the container's /dev/shm (default: %(default)s)",
     )
+    # Not passed on: status and logs read what the run prints.
+    parser.add_argument("--quiet", action="store_true", help="do not print the stages")
     parser.add_argument("--no-preflight", action="store_true", help="start without the preflight")
     return parser
 

@@ -110,7 +110,7 @@ def build(engine: APIClient, arguments: Mapping[str, str], say: Callable[[str], 
         rm=True,
         decode=True,
     )
-    advice = "Finished steps are kept, so run this again once that is mended."
+    advice = "Finished steps are kept, so run this again once that is fixed."
     _follow(events, say, f"Building the image failed: {{}}\n{advice}")
     return _checked(engine, tag)
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from headlight.deploy.blobs import FileBlob, files_in, fingerprint
 from headlight.deploy.modules import users_code
-from headlight_trainer.config.document import read_document
+from headlight.deploy.sync_server import is_hidden
 from headlight_trainer.config.env_names import DEMO, is_gym_id
 from headlight_trainer.config.run import RunConfig
-from headlight_trainer.config.writing import written_yaml
 from headlight_trainer.envs.unity.build import find_player
 from headlight_trainer.envs.unity.recording import recording_files
 from headlight_trainer.envs.unity.registry import fetch_build, is_registry_name
@@ -26,11 +25,6 @@ class Inputs:
         self.files: dict[str, FileBlob] = {}
         self.player_arguments: tuple[str, ...] = ()  # that a build from the registry needs
         self.needs_x86 = False
-        self._moved: dict[tuple[str, Path], str] = {}  # the host's path, by key and path here
-
-    def add_config(self, path: Path) -> str:
-        """Add the config file, and return its path on the host."""
-        return self._add(path)
 
     def add_environment(self, env: str | None) -> str:
         """Add the build that `env` names, if it names one, and return --env for the host."""
@@ -57,16 +51,8 @@ class Inputs:
         for key, value in _texts_in(sections):
             on_host = self._add_value(key[-1], value)
             if Path(on_host) != Path(value):
-                moved[key] = self._moved[key[-1], Path(value)] = on_host
+                moved[key] = on_host
         return moved
-
-    def repoint_config(self, path: Path) -> None:
-        """Send the config file with the host's paths in place of those that moved."""
-        document = read_document(path)
-        for key, value in list(_texts_in(document.values)):
-            if on_host := self._moved.get((key[-1], Path(value))):
-                document.override(key, on_host, "")
-        self.files[_name_on_host(path)] = FileBlob.of(written_yaml(document.values).encode())
 
     def add_extra(self, path: Path) -> None:
         """Add a file or folder that the user named with --send."""
@@ -75,14 +61,14 @@ class Inputs:
                 f"--send {path}: only what is under the current folder keeps its path on the "
                 "host. Put it, or a link to it, under here."
             )
-        self._add(path)
+        self.add(path)
 
     def _add_value(self, key: str, value: str) -> str:
         if key == "demo_path":
             return self._add_recordings(Path(value).expanduser())
         # A bare name is one of the run's own checkpoints.
         if key == "init_path" and Path(value).name != value:
-            return self._add(Path(value).expanduser())
+            return self.add(Path(value).expanduser())
         if key == "env_path" and not (value == DEMO or is_gym_id(value) or is_registry_name(value)):
             return self._add_build(value)
         return value
@@ -98,26 +84,27 @@ class Inputs:
             if data.exists():
                 parts.append(data)
         for part in parts:
-            self._add(part, anchor)
+            self.add(part, anchor)
         self.needs_x86 |= player.suffix in (".x86_64", ".x86")
         return _name_on_host(player, anchor)
 
     def _add_recordings(self, path: Path) -> str:
         anchor = path if path.is_dir() else path.parent
         for recording in recording_files(path):
-            self._add(recording, anchor)
+            self.add(recording, anchor)
         return _name_on_host(path, anchor)
 
-    def _add(self, path: Path, anchor: Path | None = None) -> str:
+    def add(self, path: Path, anchor: Path | None = None) -> str:
+        """Add a file or folder, and return its path on the host. `anchor`'s files stay together."""
         for file in files_in(path):
             self.files.setdefault(_name_on_host(file, anchor or path.parent), FileBlob.of(file))
         return _name_on_host(path, anchor)
 
 
 def files_of_run(folder: Path) -> dict[str, FileBlob]:
-    """Return the files of a run's folder, by their paths in it."""
-    visible = (path for path in files_in(folder) if not path.name.startswith("."))
-    return {str(path.relative_to(folder)): FileBlob.of(path) for path in visible}
+    """Return the files of a run's folder by their paths in it, without hidden files and folders."""
+    names = (path.relative_to(folder) for path in files_in(folder))
+    return {str(name): FileBlob.of(folder / name) for name in names if not is_hidden(name)}
 
 
 def _whole(path: Path) -> Path:

@@ -12,6 +12,7 @@ from headlight.deploy.blobs import FileBlob, digests, fingerprint
 from headlight.deploy.containers import INPUTS, RESULTS, SHM_SIZE, TORCHRUN, Hardware
 from headlight.deploy.inputs import Inputs, KeyPath
 from headlight.deploy.sync_server import TREES
+from headlight.deploy.trackers import variables_for
 from headlight.flags import parse_run, run_parser
 from headlight_trainer.checkpoints.layout import run_path
 from headlight_trainer.config.checkpoint import CheckpointSettings
@@ -34,7 +35,7 @@ class Job:
     variables: dict[str, str]
     patience_s: float  # for the first agents to appear
     needs_x86: bool
-    is_hosts_own: bool  # only the host knows the run's settings and has its files
+    resumes_on_host: bool  # only the host knows the run's settings and has its files
 
     @property
     def run_id(self) -> str:
@@ -79,25 +80,23 @@ def plan(
     inputs = Inputs()
     flags, for_player = split_at_env_args(argv)
     if options.config:
-        flags[_position_of_config(parser, flags)] = inputs.add_config(options.config)
+        flags[_position_of_config(parser, flags)] = inputs.add(options.config)
     # The last of two flags wins.
     flags = [flag for flag in flags if flag != "--"]
     flags += [f"--results-dir={RESULTS}", "--resume-if-exists"]
-    is_hosts_own = start.resume and request.is_implicit_demo
+    resumes_on_host = start.resume and request.is_implicit_demo
     env = None
-    if not is_hosts_own:
+    if not resumes_on_host:
         env = inputs.add_environment(config.env_settings.env_path)
         flags.append(f"--env={env}")
         for_player = ["--env-args", *config.env_settings.env_args, *inputs.player_arguments]
     moved = inputs.add_files_named_in(config)
-    if options.set or not options.config:
-        flags += _overrides(request, moved, env, after_set=bool(options.set))
-    elif moved:
-        inputs.repoint_config(options.config)  # since an image of version 0.1 has no --set
+    flags += _overrides(request, moved, env, after_set=bool(options.set))
     inputs.add_code(config)
     for path in extras:
         inputs.add_extra(path)
     launcher = [*TORCHRUN, f"--nproc-per-node={ranks}"] if ranks else []
+    variables = [*variables_for(logger.name for logger in config.loggers), *variables]
     return Job(
         start=start,
         files=inputs.files,
@@ -110,7 +109,7 @@ def plan(
         variables={name: _value_of(name) for name in variables},
         patience_s=2 * config.env_settings.timeout_wait + 60,
         needs_x86=inputs.needs_x86,
-        is_hosts_own=is_hosts_own,
+        resumes_on_host=resumes_on_host,
     )
 
 

@@ -1,4 +1,4 @@
-"""The stages of a deploy. Each can be repeated, so the cure for any break is to deploy again."""
+"""The stages of a deploy. Each can be repeated, so deploying again recovers from any break."""
 
 import dataclasses
 import json
@@ -26,7 +26,7 @@ Say = Callable[[str], None]
 ImageSource = Callable[[APIClient, Say], str]
 
 # The preflight's fixes speak of its own and Compose's settings.
-_IN_DEPLOYS_TERMS = {
+_DEPLOY_EQUIVALENTS = {
     "HEADLIGHT_CUDA": "In place of HEADLIGHT_CUDA, pass --build-arg CUDA=cu126 or cu130.",
     "HEADLIGHT_SHM_SIZE": "In place of HEADLIGHT_SHM_SIZE, pass --shm-size.",
     "--timeout": "In place of --timeout, pass a longer --timeout-wait.",
@@ -50,7 +50,7 @@ def launch(host: Host, job: Job, get_image: ImageSource, console: Console, *, ch
         image = get_image(engine, detail)
         runs = all_runs(engine)
         earlier = runs.get(job.run_id)
-        if earlier and job.is_hosts_own:
+        if earlier and job.resumes_on_host:
             job = _with_files_of(earlier, job)
         if earlier and earlier.is_active():
             if earlier.does(job, image):
@@ -73,6 +73,8 @@ def launch(host: Host, job: Job, get_image: ImageSource, console: Console, *, ch
             _preflight(engine, image, job)
 
         console.say("[5/5] Start")
+        if job.variables:
+            detail(f"with this machine's {', '.join(job.variables)}")
         if earlier:
             earlier.remove()
         run = create_run(engine, job, image)
@@ -130,7 +132,5 @@ def _preflight(engine: APIClient, image: str, job: Job) -> None:
     report.print_table([Check(**row) for row in found["checks"]], found["seconds"])
     if not found["ok"]:
         fixes = " ".join(row["fix"] for row in found["checks"] if row["status"] == "failed")
-        notes = [note for setting, note in _IN_DEPLOYS_TERMS.items() if setting in fixes]
-        raise HeadlightError(
-            " ".join(["Nothing was started. Mend that, and deploy again.", *notes])
-        )
+        notes = [note for setting, note in _DEPLOY_EQUIVALENTS.items() if setting in fixes]
+        raise HeadlightError(" ".join(["Nothing was started. Fix that, and deploy again.", *notes]))

@@ -39,7 +39,7 @@ def start_and_follow(run: Run, say: Callable[[str], None], patience_s: float) ->
             if line.text.startswith(FAILED):
                 run.stop()
                 raise HeadlightError(
-                    "Training failed to start. Mend the above, and deploy again. If the host "
+                    "Training failed to start. Fix the above, and deploy again. If the host "
                     "lacks a Python package, add --pip NAME; if it lacks a file, add --send PATH."
                 )
             if line.text == FINISHED:

@@ -33,6 +33,11 @@ def chunks(source: IO[bytes], size: int) -> Iterator[bytes]:
         yield chunk
 
 
+def is_hidden(name: Path) -> bool:
+    """Tell whether a path within a run is not part of it, such as a file in .replaced/."""
+    return any(part.startswith(".") for part in name.parts)
+
+
 class FileSyncServer:
     """The host's end of a file transfer. Each public method answers one kind of request."""
 
@@ -102,10 +107,11 @@ class FileSyncServer:
 
     def listing(self, run: str) -> None:
         found = {}
-        for path in (self._results / run).rglob("[!.]*"):
+        for path in (self._results / run).rglob("*"):
+            name = path.relative_to(self._results / run)
             with contextlib.suppress(FileNotFoundError):
-                if path.is_file():
-                    found[str(path.relative_to(self._results / run))] = _stamp(path.stat())
+                if path.is_file() and not is_hidden(name):
+                    found[str(name)] = _stamp(path.stat())
         self._answer(found)
 
     def download(self, run: str, name: str) -> None:

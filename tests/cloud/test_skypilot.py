@@ -64,6 +64,7 @@ def test_the_run_script(tmp_path, nodes, gpus, service):
     environ = TASK["envs"] | {
         "PATH": f"{tmp_path}:{os.defpath}",
         "BUCKET": "my-bucket",
+        "WANDB_API_KEY": "hunter2",
         "RUN_ID": "it's a $run",
         "HEADLIGHT_ARGS": "--num-envs 4",
         "SKYPILOT_NUM_NODES": str(nodes),
@@ -75,6 +76,7 @@ def test_the_run_script(tmp_path, nodes, gpus, service):
     (kept, *command), lines = said.splitlines()[0].split(), said.splitlines()[1:]
     seen = dict(line.partition("=")[::2] for line in lines)
     given = {name: seen[name] for name in kept.partition("=")[2].split(",")}
+    assert given["WANDB_API_KEY"] == "hunter2" and "hunter2" not in said.splitlines()[0]
     assert command[-2:] == [service, service]
     assert shlex.split(given["HEADLIGHT_ARGS"]) == ["--run-id=it's a $run", "--num-envs", "4"]
     assert [given["HEADLIGHT_RESULTS"]] == list(TASK["file_mounts"])

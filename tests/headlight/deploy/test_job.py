@@ -15,6 +15,7 @@ import yaml
 from headlight.deploy import containers
 from headlight.deploy.image import build_arguments
 from headlight.deploy.job import plan
+from headlight.deploy.trackers import TRACKER_VARIABLES
 from headlight.flags import parse_run, run_parser
 from headlight_trainer.config.writing import to_yaml
 from headlight_trainer.envs.unity.build import find_player
@@ -126,7 +127,6 @@ def test_recordings_and_first_weights_go(runs, arrive, monkeypatch):
     job = plan([str(config), "--env=demo"])
     toy = (there := arrive(job)).behaviors["Toy"]
     assert toy.init_path == "Toy-5.pt" and len(job.files) == 4
-    assert not any("--set" in word for word in job.command), "an image of version 0.1 lacks it"
     assert Path(toy.reward_signals.gail.demo_path, "a.demo").read_text() == "a.demo"
     assert Path(toy.behavioral_cloning.demo_path).read_text() == "one.demo"
     assert Path(there.default_settings.init_path).read_text() == "start.pt"
@@ -187,14 +187,26 @@ def test_every_plugin_goes_with_what_it_imports(runs, monkeypatch):
 
 def test_resuming_with_no_config_takes_the_runs_own(runs):
     on_host_only = plan(["--resume", "--max-steps=9"])
-    assert on_host_only.is_hosts_own and not any("--env" in word for word in on_host_only.command)
+    assert on_host_only.resumes_on_host and not any(
+        "--env" in word for word in on_host_only.command
+    )
 
     touch("envs.py", "results/ppo/configuration.yaml")
     stored = parse_run(run_parser("train", ""), ["--env=envs:make"])[0].resolve()
     Path("results/ppo/configuration.yaml").write_text(to_yaml(stored))
     job = plan(["--resume"])
     assert "--env=envs:make" in job.command and set(job.files) == {"./envs.py"}
-    assert not job.is_hosts_own
+    assert not job.resumes_on_host
+
+
+def test_only_the_chosen_trackers_variables_go_and_never_in_the_command(runs, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "hunter2")
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hunter3")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:////home/me/mlflow.db")
+    assert plan([]).variables == {}
+    job = plan(["--set=loggers=[mlflow]"])
+    assert job.variables == {"MLFLOW_TRACKING_TOKEN": "hunter3"}
+    assert "hunter" not in str([job.command, job.preflight])
 
 
 def test_the_editor_is_refused(runs):
@@ -226,7 +238,7 @@ def test_compose_and_deploy_agree(runs, monkeypatch):
     for name, job in jobs.items():
         service, hardware = services[name], job.hardware
         variables = dict(service["environment"])
-        for passed_on in ("HEADLIGHT_USER", "WANDB_API_KEY", "MLFLOW_TRACKING_URI"):
+        for passed_on in ("HEADLIGHT_USER", *" ".join(TRACKER_VARIABLES.values()).split()):
             del variables[passed_on]
         assert {key: value or "" for key, value in variables.items()} == hardware.environment
         assert (service.get("runtime"), service["shm_size"]) == (

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from headlight.deploy.blobs import FileBlob
+from headlight.deploy.inputs import files_of_run
 from headlight.deploy.sync_client import FileSyncClient
 from headlight.deploy.sync_server import FileSyncServer
 from headlight_xorg.errors import HeadlightError
@@ -76,6 +77,8 @@ def test_a_file_that_changes_on_the_way_is_not_kept(sync, host, tmp_path):
 def test_fetch_brings_changes_and_deletes_nothing(sync, host, tmp_path):
     there, here = host / "results/a b", tmp_path / "here"
     write(there, {EVENTS: b"1", "Toy/Toy-1.pt": b"1", "Toy.onnx": b"1", "Toy/.x.partial": b""})
+    write(there, {".replaced/Toy/checkpoint.pt": b"old"})
+    assert files_of_run(there).keys() == sync.listing("a b").keys()
     assert sync.fetch("a b", here).startswith("fetched 3 of 3")
     (there / "Toy/Toy-1.pt").unlink()
     write(there, {EVENTS: b"12", "Toy/Toy-2.pt": b"2"})
