@@ -3,7 +3,7 @@ ARGS ?=
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)
 PEER ?= $(CACHE)/headlight-peer
 
-.PHONY: demo test lint reference bench bench-peers bench-compare setup setup-dev setup-bench
+.PHONY: demo test test-floors lint reference bench bench-peers bench-compare setup setup-dev setup-bench
 
 demo: setup
 	$(VENV)/bin/headlight train --run-id demo --force $(ARGS)
@@ -15,6 +15,10 @@ else
 	$(VENV)/bin/pytest -m timed
 	$(VENV)/bin/pytest -n 2 -m "not timed"
 endif
+
+test-floors: setup
+	$(VENV)/bin/pip install -q uv
+	scripts/test-floors.sh $(VENV)/bin/uv $(VENV)/floors
 
 lint: setup-dev
 	$(VENV)/bin/ruff check .

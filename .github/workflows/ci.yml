@@ -19,6 +19,15 @@ jobs:
       - uses: actions/checkout@v5
       - run: .ci/run
 
+  floors:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    env:
+      UV_TORCH_BACKEND: cpu
+    steps:
+      - uses: actions/checkout@v5
+      - run: make test-floors
+
   wheel:
     runs-on: ubuntu-24.04
     steps:
@@ -33,7 +42,7 @@ jobs:
           path: dist/*.whl
 
   image:
-    needs: [test, wheel]
+    needs: [test, floors, wheel]
     runs-on: ${{ matrix.runner }}
     # A failure on ARM does not hold back the other images or the release.
     continue-on-error: ${{ matrix.tag == 'cu130-arm64' }}
