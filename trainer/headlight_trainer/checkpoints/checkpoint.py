@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 
 from headlight_trainer.checkpoints.layout import BEST, LATEST, PREVIOUS
 from headlight_trainer.checkpoints.migration import FORMAT_VERSION, migrate
@@ -21,9 +22,11 @@ from headlight_trainer.checkpoints.mlagents.importer import (
     Importer,
     is_from_mlagents,
 )
+from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.models.onnx.metadata import spec_from_dict
 from headlight_xorg.errors import HeadlightError
+from headlight_xorg.system.redaction import REDACTED, redacted, restored
 
 
 class DamagedCheckpoint(HeadlightError):
@@ -76,7 +79,7 @@ class Checkpoint:
             "format_version": FORMAT_VERSION,
             "step": self.step,
             "spec": dataclasses.asdict(self.spec),
-            "settings": self.settings,
+            "settings": redacted(self.settings, variables={}),  # users pass checkpoints on
             "parts": self.parts,
         }
         buffer = io.BytesIO()
@@ -115,6 +118,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise DamagedCheckpoint(f"Cannot read {path}: it lacks {error}.") from None
     except (IndexError, TypeError, ValueError, AttributeError, RuntimeError, HeadlightError):
         raise DamagedCheckpoint(f"Cannot read {path}: its contents are damaged.") from None
+    if REDACTED in str(settings):
+        with suppress(OSError, LookupError, TypeError, yaml.YAMLError):
+            config = yaml.safe_load((path.absolute().parents[1] / CONFIGURATION).read_bytes())
+            settings = restored(settings, config["behaviors"][spec.name])
     return Checkpoint(step, spec, settings, parts, path)
 
 

@@ -1,4 +1,4 @@
-"""The run's side of `headlight watch` and `headlight status`."""
+"""Answers `headlight watch` and `headlight status` from inside a run."""
 
 import os
 import time
@@ -21,9 +21,10 @@ from headlight_trainer.training.progress import Progress
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.run_sockets import Listener
 from headlight_xorg.display.window import grab_window
+from headlight_xorg.system.redaction import redacted
 
 _NOTE_EVERY_S = 0.5
-_LONGEST_WINDOW_SIDE = 640
+_MAX_WINDOW_SIDE = 640
 
 
 class LiveServer(Callback):
@@ -69,7 +70,7 @@ class LiveServer(Callback):
             run_id=run.config.checkpoint_settings.run_id,
             folder=str(run.path.resolve()),
             pid=os.getpid(),
-            environment=run.config.env_settings.env_path or run.env_manager.kind,
+            environment=redacted(run.config.env_settings.env_path or run.env_manager.kind),
             running_s=now - self._began_at,
             idle_s=now - self._worked_at,
             behaviors=self._behaviors,
@@ -87,5 +88,5 @@ class LiveServer(Callback):
         ]
         display = self._run.env_manager.displays[0]
         if display.has_x and (window := grab_window(display.environ())) is not None:
-            pictures.append(Picture("The player's window", shrunk(window, _LONGEST_WINDOW_SIDE)))
+            pictures.append(Picture("The player's window", shrunk(window, _MAX_WINDOW_SIDE)))
         return encode_pictures(pictures, began)

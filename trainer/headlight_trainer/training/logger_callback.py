@@ -15,6 +15,7 @@ from headlight_trainer.training.callbacks import Callback, EvaluationEvent, Summ
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.plugins import blaming, is_plugin_name, make_plugin
 from headlight_xorg.errors import HeadlightError
+from headlight_xorg.system.redaction import redacted
 
 _PACKAGE = "headlight_trainer.metrics.loggers"
 _BUILT_IN = {
@@ -41,7 +42,7 @@ class Loggers(Callback):
         self._began_at = time.monotonic()
         # Steps that only act are no part of a run's training.
         path = run.folder.logs / "inference" if run.folder.is_read_only else run.path
-        config = run.config.model_dump(mode="json", fallback=repr)
+        config = redacted(run.config.model_dump(mode="json", fallback=repr))
         info = RunInfo(
             run.config.checkpoint_settings.run_id, path, config, run.controller.saved_steps
         )
@@ -81,7 +82,7 @@ class Loggers(Callback):
                 with blaming(f"The logger {name}, as it closed,"):
                     logger.close()
             except HeadlightError as error:
-                run.console.warn(str(error))
+                run.console.warn(redacted(str(error)))
 
     def _write_clip(self, run: Run, event: SummaryEvent) -> None:
         began = time.monotonic()
@@ -117,7 +118,7 @@ class Loggers(Callback):
                 if name == _TENSORBOARD:
                     raise  # the disk that holds the checkpoints is failing
                 self._loggers.remove((name, logger))
-                run.console.warn(f"{error}\nTraining goes on without that logger.")
+                run.console.warn(redacted(f"{error}\nTraining goes on without that logger."))
 
 
 def _make(settings: PluginSettings) -> Any:

@@ -15,6 +15,7 @@ from headlight_xorg.preflight.check import Check
 from headlight_xorg.preflight.report import can_train
 from headlight_xorg.system.logs import read_log
 from headlight_xorg.system.process import run_probe
+from headlight_xorg.system.redaction import redacted
 
 _TIMEOUT_S = 10.0
 _PACKAGES = "headlight-rl torch numpy gymnasium mlagents-envs grpcio protobuf moderngl nvidia-ml-py"
@@ -24,7 +25,6 @@ _VARIABLES = re.compile(
     r"|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER)|DISPLAY|LD_(LIBRARY_PATH|PRELOAD)|XDG_DATA_DIRS"
     r"|(__GLX?|__EGL|__NV|VK|LIBGL|MESA|GALLIUM|SDL)_\w+|MUJOCO_GL|PYOPENGL_PLATFORM"
 )
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|COOKIE", re.IGNORECASE)
 _GPU_FIELDS = "index,name,driver_version,pci.bus_id,compute_cap,display_active,memory.total"
 _GPU_FIELDS += ",memory.used,mig.mode.current,persistence_mode,compute_mode"
 _SIGNS = {
@@ -68,13 +68,8 @@ def bug_report(checks: Sequence[Check]) -> str:
 
 
 def redact(text: str) -> str:
-    """Remove what a log may have repeated: secrets, URLs' credentials, the home and the host."""
-    for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and len(value) >= 6:
-            text = text.replace(value, "REDACTED")
-    text = re.sub(r"(?<=://)[^/\s]+@", "REDACTED@", text)
-    text = re.sub(r"(://[^\s?]{1,500}\?)\S+", r"\1REDACTED", text)
-    text = re.sub(r"(Kernel command line:).*", r"\1 REDACTED", text)
+    """Remove what a log may have repeated: secrets, the home folder and the host's name."""
+    text = re.sub(r"(Kernel command line:).*", r"\1 REDACTED", redacted(text))
     text = re.sub(r"/home/[^/\s:]+", "~", text)
     # A host may be named like an ordinary word, so only where Xorg and DISPLAY put it.
     host = re.escape(socket.gethostname())
