@@ -12,11 +12,21 @@ class EvalSettings(Section):
     episodes: Count = doc(10, "Episodes in each evaluation.")
     seed: Int32 = doc(0, "Seeds the episodes, which are the same in every evaluation.")
     sample: bool = doc(False, "Sample actions instead of taking the likeliest.")
-    max_episode_steps: Count = doc(30_000, "An episode that lasts so long ends the evaluation.")
+    max_episode_steps: Count = doc(30_000, "A longer episode is scored as far as this step.")
+    num_envs: Count | None = doc(
+        None, "Players or copies that play at once. If unset, the cores and memory decide."
+    )
     env_path: str | None = doc(None, "Another environment to evaluate in.")
     env_args: tuple[str, ...] | None = doc(None, "Other arguments for the player.")
     kwargs: Arguments = doc({}, "Arguments for a Gymnasium environment, over those of training.")
     wrappers: tuple[PluginSettings, ...] | None = doc(None, "In place of those of training.")
     environment_parameters: Parameters = doc({}, "Values or samplers, over those of training.")
+    metric: str = doc(
+        "return",
+        "The number whose mean picks the best model and ranks a sweep: return, length, success, or "
+        "the name of a number in info or of a Unity stat.",
+    )
+    minimize: bool = doc(False, "A lower metric is better.")
+    stop_at: Real | None = doc(None, "End training once the metric's mean reaches this.")
     stop_at_return: Real | None = doc(None, "End training once the mean return reaches this.")
     patience: Count | None = doc(None, "End training after so many evaluations with no new best.")

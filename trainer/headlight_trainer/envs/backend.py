@@ -64,6 +64,11 @@ class EnvBackend(ABC):
         return True
 
     @property
+    def can_reseed(self) -> bool:
+        """Whether a reset takes a seed. A Unity player takes one only as it starts."""
+        return False
+
+    @property
     def in_process(self) -> bool:
         """Whether it runs in the trainer's process. If so, it is also an `InlineBackend`."""
         return False
@@ -100,6 +105,10 @@ class EnvBackend(ABC):
     def place(self, envs: int, cores: float, asked: str) -> Placement:
         """Spread `envs` environments over workers. `asked` is the value of --placement."""
         return Placement(self, envs)
+
+    def copies_in(self, worker: int, workers: int) -> int:
+        """How many copies of the environment this worker runs."""
+        return 1
 
     def for_policies(self, specs: Iterable[BehaviorSpec]) -> "EnvBackend":
         """This backend, giving and taking values as it did when these policies were trained."""

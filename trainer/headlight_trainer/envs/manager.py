@@ -81,11 +81,18 @@ class EnvManager:
             self._console.say(hint)
         return self.backend.env_info
 
-    def start(self, envs: int, placement: str = "auto", command: EnvCommand | None = None) -> None:
+    def start(
+        self,
+        envs: int,
+        placement: str = "auto",
+        command: EnvCommand | None = None,
+        *,
+        on_demand: bool = False,
+    ) -> None:
         self.backend, workers, announcement = self.backend.place(envs, own_cores(), placement)
         if self.backend.in_process and self.backend.draws:
             os.environ.update(self.displays[0].environ())
-        settings = replace(self._settings, workers=workers)
+        settings = replace(self._settings, workers=workers, on_demand=on_demand)
         self.pool = WorkerPool(self.backend, settings, self._live_display, self._console.warn)
         if command:
             self.pool.set_command(command)

@@ -44,6 +44,7 @@ class PoolSettings:
     is_stopping: Callable[[], bool] = lambda: False
     lockstep: bool = False
     check_cameras: bool = True
+    on_demand: bool = False  # a worker is launched only by `start_games`
 
     @classmethod
     def from_config(
@@ -74,6 +75,8 @@ class PollResult:
     # A worker and a behavior, in its first message that has the behavior and seldom afterwards.
     announced: list[tuple[int, BehaviorSpec]] = field(default_factory=list)
     wrapper_state: dict[str, Any] | None = None  # now and then, for `BehaviorSpec.spaces`
+    workers: list[int] = field(default_factory=list)  # that have delivered
+    stats_by_worker: dict[int, list[Stat]] = field(default_factory=dict)
 
 
 class WorkerPool:
@@ -96,7 +99,7 @@ class WorkerPool:
         self._transport = self._open_transport()
         self._is_closed = False
         self._running: dict[int, Launch] = {}
-        self._start_at = dict.fromkeys(range(settings.workers), 0.0)
+        self._start_at = dict.fromkeys(range(0 if settings.on_demand else settings.workers), 0.0)
         self._launches = [0] * settings.workers
         self._logs: list[list[Path]] = [[] for _ in range(settings.workers)]  # of each launch
         self._warned: set[str] = set()
@@ -110,6 +113,7 @@ class WorkerPool:
         self._lost: list[int] = []
         self._standing_command: EnvCommand | None = None
         self._unsent_commands: dict[int, EnvCommand] = {}
+        self._games: dict[int, EnvCommand] = {}  # the last that `start_games` gave each worker
 
     def __enter__(self) -> Self:
         return self
@@ -168,6 +172,14 @@ class WorkerPool:
         for worker in self._running:
             unsent = self._unsent_commands.get(worker, command)
             self._unsent_commands[worker] = command._replace(reset=command.reset or unsent.reset)
+
+    def start_games(self, worker: int, command: EnvCommand) -> None:
+        """Reset one worker with the command's seed. After a failure it starts there again."""
+        self._games[worker] = command
+        if worker in self._unanswered and self._backend.can_reseed:
+            self._unsent_commands[worker] = command._replace(reset=True)
+        else:
+            self.replace_worker(worker)
 
     def send(self, decisions: Iterable[tuple[Steps, Actions]], hold: Iterable[int] = ()) -> None:
         """Answer each worker that has delivered. Those in `hold` wait for a later call."""
@@ -264,7 +276,9 @@ class WorkerPool:
         logs.append(unused_log(settings.log_dir, worker, logs[-1] if logs else None))
         if len(logs) > 2 * _LOGS_KEPT:
             remove_logs(logs[-1 - _LOGS_KEPT])
-        command = self._standing_command
+        command = self._games.get(worker, self._standing_command)
+        if command and command.seed is not None:
+            seed = command.seed
         return Launch(worker, settings.workers, seed, logs[-1], command, settings.check_cameras)
 
     def _listen(self, wait_s: float) -> None:
@@ -297,6 +311,7 @@ class WorkerPool:
     def _collect(self, polled: PollResult, merge: bool) -> None:
         """In the order of the workers' numbers, so that a run in lockstep repeats."""
         workers, gather = sorted(self._arrived), self._transport.gather
+        polled.workers = workers
         self._unanswered |= self._arrived
         self._arrived.clear()
         if merge:
@@ -307,6 +322,7 @@ class WorkerPool:
             message = self._messages.pop(worker)
             polled.announced += [(worker, block.spec) for block in message.new_blocks]
             polled.stats += message.stats
+            polled.stats_by_worker[worker] = message.stats
             polled.wrapper_state = message.wrapper_state or polled.wrapper_state
             for failure in message.failures:
                 title = f"A copy in {self._backend.title(worker)}"

@@ -174,6 +174,7 @@ class EnvCommand(NamedTuple):
 
     parameters: Mapping[str, Mapping[str, Any]]  # samplers, as in the config
     reset: bool = False
+    seed: int | None = None  # in an evaluation: copy i plays one game, with the seed `seed + i`
 
 
 def random_actions(steps: Steps, random: np.random.Generator) -> Actions:
@@ -196,6 +197,10 @@ class Aggregation(enum.IntEnum):
     HISTOGRAM = 3
 
 
+# In an evaluation, a Python environment sends stats with these tags. Their value is a game's seed.
+EPISODE_STARTED, GAME_OVER = "headlight/episode started", "headlight/game over"
+
+
 class Stat(NamedTuple):
     """Holds a number that the environment wants logged."""
 
@@ -203,6 +208,7 @@ class Stat(NamedTuple):
     value: float
     aggregation: Aggregation
     samples: int = 1  # `value` is the mean of this many
+    agent: int | None = None  # in an evaluation: the key of the episode that it describes
 
     def is_finite(self) -> bool:
         return math.isfinite(self.value)

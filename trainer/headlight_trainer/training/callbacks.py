@@ -52,6 +52,8 @@ class EvaluationEvent(Event):
     lengths: Sequence[int]
     info: Mapping[str, float]  # the means of what the environment reported, by tag
     is_best: bool
+    metric: str  # eval_settings.metric
+    score: float  # its mean, or NaN if no episode reported it
 
     @property
     def mean_return(self) -> float:

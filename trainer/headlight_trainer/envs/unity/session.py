@@ -77,12 +77,11 @@ class UnitySession:
         for behavior_id in sorted(by_behavior_id := output.rl_output.agentInfos):
             if infos := by_behavior_id[behavior_id].value:
                 self._codec(behavior_id, infos[0]).read(infos, self._channel)
-        stats = [
-            stat
-            for stat in self._side_channels.receive(output.rl_output.side_channel)
-            # "Most recent" has no meaning across players, so the first one speaks for all.
-            if stat.aggregation != Aggregation.MOST_RECENT or self._launch.worker == 0
-        ]
+        stats = self._side_channels.receive(output.rl_output.side_channel)
+        command = self._launch.command
+        if self._launch.worker and (command is None or command.seed is None):
+            # In training, "most recent" has no meaning across players, so the first speaks for all.
+            stats = [stat for stat in stats if stat.aggregation != Aggregation.MOST_RECENT]
         if (actions := self._channel.exchange(stats, time.perf_counter() - began)) is None:
             return False
         # Even an empty rl_input must be there, or the player mixes up its waiting agents.

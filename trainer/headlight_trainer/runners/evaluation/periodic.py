@@ -173,7 +173,9 @@ class PeriodicEvaluation(Callback):
             self._best.keep(run, checkpoint, score)
             self._best.write(run)
         tagged = {f"Evaluation/{tag}": value for tag, value in info.items()}
-        event = EvaluationEvent(name, score.step, scores.returns, scores.lengths, tagged, is_best)
+        event = EvaluationEvent(
+            name, score.step, scores.returns, scores.lengths, tagged, is_best, "return", mean
+        )
         run.callbacks.call("on_evaluation", run, event)
         stale = self._without_a_best[name] = 0 if is_best else self._without_a_best.get(name, 0) + 1
         if (trainer := run.controller.trainers[name]).finished:
