@@ -139,6 +139,19 @@ def test_real_sample_gets_its_verdict_and_advice(verdicts, name):
         ),
         ("GPU id : 0 (NVIDIA L4)\nGPU id : 1 (llvmpipe (LLVM 15.0.7, 256 bits))", []),
         ("(EE) no screens found(EE)", ["no-screens"]),
+        ("Check failed: numDevices > 0 [EGL] No devices detected", ["no-egl"]),
+        (
+            "X11: The DISPLAY environment variable is missing\nContinue without GLFW.\n"
+            "vk::Device::allocate: ErrorTooManyObjects",
+            ["vulkan-failed"],
+        ),
+        ("ERR| vtkEGLRenderWindow (0x55): Setting an EGL display failed", ["egl-failed"]),
+        ("Warp CUDA error 719: something new\nSegmentation fault", ["cuda-failed"]),
+        ("OpenGL.error.GLError: GLError(err = 1282)", ["opengl-failed"]),
+        ("ModuleNotFoundError: No module named 'OpenGL'", []),
+        ("OSError: cannot read /data/CUDA/scene.xml", []),
+        ("E0000 cuda_dnn.cc:8310] Unable to register cuDNN factory: CUDA has one", []),
+        ("[Warning] CUDA peer access failed\nUsing EGL and Vulkan", []),
     ],
 )
 def test_causes_are_told_from_symptoms_and_noise(log, expected):

@@ -55,7 +55,7 @@ def diagnose(text: str) -> Diagnosis:
 
     verdicts = [finding.signature.verdict for finding in findings]
     if verdicts:
-        # Whatever failed after a fault that a retry mends is only its consequence.
+        # Whatever failed after a fault that a retry fixes is only its consequence.
         verdict = verdicts[0] if "retry" in verdicts else min(verdicts, key=_WORST_FIRST.index)
     elif renderer:
         verdict = renderer.verdict

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 
+from headlight_xorg.diagnosis.error_lines import error_naming
 from headlight_xorg.system.logs import one_line
 
 # From the bottom of the stack up, which is the order in which findings are reported.
@@ -41,6 +42,7 @@ class Signature:
     fix: str
     messages: Sequence[str] = ()
     fatal: Sequence[str] = ()  # more messages, after which a starting player never connects
+    components: Sequence[str] = ()  # any error that names one of these shows it, however worded
     verdict: str = "fail"
     distance: int = 0  # how far from a root cause; of a log's failures, the nearest are reported
     needs: Sequence[str] = ()  # the log must also hold one of these
@@ -91,7 +93,10 @@ def explain(text: str, driver: str = "") -> list[Finding]:
     The advice names the branch of `driver`, or else of the driver version that the log shows.
     """
     log = _Log(text, driver)
-    found = [log.find(known, [*known.messages, *known.fatal]) for known in signatures().values()]
+    found = [
+        log.find(known, [*known.messages, *known.fatal]) or log.find_component(known)
+        for known in signatures().values()
+    ]
     findings = list(filter(None, found))
     nearest = min((f.signature.distance for f in findings if f.signature.is_failure), default=0)
     return [finding for finding in findings if finding.signature.distance <= nearest]
@@ -114,6 +119,7 @@ def with_advice(problem: str, log: str = "", driver: str = "") -> str:
 
 class _Log:
     def __init__(self, text: str, driver: str = "") -> None:
+        self._text = text
         self._line = one_line(text)
         self._lowered = self._line.lower()
         version = _DRIVER.search(f"Driver Version: {driver} {self._line}")
@@ -133,6 +139,13 @@ class _Log:
                 if len(set(words.values()) - set(known.harmless)) == len(words):
                     return Finding(known, match[0], self._words | words)
         return None
+
+    def find_component(self, known: Signature) -> Finding | None:
+        named = [name for name in known.components if name in self._line]
+        if not named or any(text in self._line for text in known.unless):
+            return None
+        seen = error_naming(self._text, named)
+        return Finding(known, seen, self._words) if seen else None
 
 
 def _pattern(message: str) -> re.Pattern[str]:

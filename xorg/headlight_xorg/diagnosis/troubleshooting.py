@@ -39,6 +39,8 @@ is `Fallback handler could not load library`.
 
 def _entry(known: Signature) -> str:
     messages = "\n".join([*known.messages, *(f"{text} †" for text in known.fatal)])
+    if known.components:
+        messages += f"\n(any other error that names {' or '.join(known.components)})"
     headline, *details = re.split(r"(?<=\.) (?=[A-Z`])", known.cause, maxsplit=1)
     advice = " ".join([f"**{headline}**", *details, known.fix])
     return Finding(known, "").fill(f"\n{advice}\n\n```text\n{messages}\n```\n")
