@@ -20,11 +20,11 @@ from headlight_xorg.system.capacity import usable_memory_bytes
 
 _WAIT_S = 0.2
 _WARM_UP = 0.25  # of the timed span
-_WORTHWHILE = 1.1
-_FULL = 0.9
+_MIN_SPEEDUP = 1.1  # that repays twice the environments
+_MAX_BUSY_SHARE = 0.9  # of the cores
 _ENVS_PER_CORE = 8
-_MOST_ENVS = 128
-_MOST_IN_A_BATCH = 4096
+_MAX_ENVS = 128
+_MAX_BATCH_COPIES = 4096
 
 
 class Timing(NamedTuple):
@@ -50,21 +50,22 @@ class RandomPlay:
     specs: dict[str, BehaviorSpec] = field(default_factory=dict)
     largest_batches: dict[str, int] = field(default_factory=dict)  # by behavior
     _heard: set[int] = field(default_factory=set)
-    _random: np.random.Generator = field(default_factory=np.random.default_rng)
+    _random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     def until_all_have_started(self) -> None:
-        """The pool's own deadlines end the wait for one that never does."""
+        """Play until each worker has sent steps, or the pool's deadline for that has passed."""
         while len(self._heard) < self.pool.settings.workers:
-            self._turn()
+            self.turn()
 
     def for_at_least(self, seconds: float) -> float:
-        """Returns the seconds taken, which end with a step however slow the environment is."""
+        """Play until the first step after `seconds`, and return the seconds taken."""
         began = time.perf_counter()
-        while not self._turn() or time.perf_counter() - began < seconds:
+        while not self.turn() or time.perf_counter() - began < seconds:
             pass
         return time.perf_counter() - began
 
-    def _turn(self) -> bool:
+    def turn(self) -> bool:
+        """Answer the workers that are ready, and return whether any sent steps."""
         if self.pool.settings.is_stopping():
             raise Interrupted
         polled = self.pool.recv(_WAIT_S)
@@ -102,17 +103,21 @@ def sweep(
     up_to: int | None = None,
     is_batched: bool = False,
 ) -> Iterator[Timing]:
-    """Doubles the number until `up_to`, or without it for as long as that can pay."""
-    usual = _MOST_IN_A_BATCH if is_batched else min(math.ceil(_ENVS_PER_CORE * cores), _MOST_ENVS)
-    most = up_to or usual
+    """Double the number of environments until `up_to`, or else until that gains no speed."""
+    usual = _MAX_BATCH_COPIES if is_batched else min(math.ceil(_ENVS_PER_CORE * cores), _MAX_ENVS)
+    limit = up_to or usual
     last = measure(1)
     yield last
-    while last.num_envs < most:
-        count = min(2 * last.num_envs, most)
+    while last.num_envs < limit:
+        count = min(2 * last.num_envs, limit)
         if last.memory_bytes * count / last.num_envs > ENVIRONMENTS_MEMORY_SHARE * memory_bytes:
             warn(f"{count} environments would take over half of the memory, and are not tried.")
             return
-        if not (up_to or is_batched) and last.busy_cores >= _FULL * cores and last.num_envs > 1:
+        if (
+            not (up_to or is_batched)
+            and last.busy_cores >= _MAX_BUSY_SHARE * cores
+            and last.num_envs > 1
+        ):
             return
         try:
             before, last = last, measure(count)
@@ -120,7 +125,7 @@ def sweep(
             warn(f"{count} environments do not run at once. {error}")
             return
         yield last
-        if not up_to and last.steps_per_s < _WORTHWHILE * before.steps_per_s:
+        if not up_to and last.steps_per_s < _MIN_SPEEDUP * before.steps_per_s:
             return
 
 
@@ -147,4 +152,4 @@ def time_env_counts(
 def best_of(timings: Sequence[Timing]) -> Timing:
     """Pick the fewest environments that come near the top speed."""
     top = max(timing.steps_per_s for timing in timings)
-    return min(timing for timing in timings if timing.steps_per_s * _WORTHWHILE >= top)
+    return min(timing for timing in timings if timing.steps_per_s * _MIN_SPEEDUP >= top)
