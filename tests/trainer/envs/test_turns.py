@@ -78,6 +78,20 @@ def test_a_turn_has_one_steps_for_each_behavior_and_each_agent_gets_its_own_acti
         pool.send((steps, own_actions(steps, turn)) for steps in arrived.values())
 
 
+def test_observations_are_gathered_into_two_slots_that_are_allocated_once(pool):
+    slots, places = [], []
+    pool.stage_in(lambda size: slots.append(np.empty(size, np.uint8)) or slots[-1])
+    for turn in range(8):
+        steps = everyone(pool)["Walker"]
+        assert (steps.obs[0][:, :2].sum(axis=1) == steps.obs[1].T).all()
+        places += [at for at, slot in enumerate(slots) if np.shares_memory(slot, steps.obs[1])]
+        pool.send(())
+        if turn == 5:  # the scene has stopped growing
+            allocated = len(slots)
+    pool.stage_in(None)
+    assert len(slots) == allocated and places[-3] == places[-1] != places[-2]
+
+
 def test_a_turn_takes_the_same_python_however_many_players_are_ready(pool):
     trainers = {
         name: behavior_of(spec, hyper={"buffer_size": 9999}, network={"vis_encode_type": "small"})

@@ -187,7 +187,7 @@ def test_gray_frames_stop_the_run_early(runs):
 def test_a_player_that_never_connects_is_explained_and_killed(runs, monkeypatch, log, expected):
     import psutil
 
-    monkeypatch.setattr(pool, "_LEAST_START_S", 3 if "within" in expected else 60)
+    monkeypatch.setattr(pool, "_MIN_START_S", 3 if "within" in expected else 60)
     build = runs.build("mute", "--log", log)
     error = runs.refused(runs.config(), "--env", build, "--timeout-wait", 1)
     assert f"| {log}" in error and expected in error

@@ -13,6 +13,7 @@ from headlight_trainer.envs.logs import explain_logs, remove_logs, unused_log
 from headlight_trainer.envs.restarts import RestartQuota
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions, EnvCommand, Failure, Stat, Steps
+from headlight_trainer.envs.worker.block_table import AllocateBytes
 from headlight_trainer.envs.worker.channel import RunWarning
 from headlight_trainer.envs.worker.inline import InlineTransport
 from headlight_trainer.envs.worker.process import ContextOf
@@ -26,15 +27,14 @@ from headlight_xorg.errors import HeadlightError
 _HURRIED_STEP_S, _HURRIED_QUIT_S = 1.0, 2.5
 _ANNOUNCE_WAIT_S = 3.0
 _EXIT_S = 1.0  # for Python itself to end, once the environment has
-# Logs are kept of a worker's first launches and its latest, so many of each.
-_LOGS_KEPT = 5
+_LOGS_KEPT = 5  # of a worker's first launches, and as many of its latest
 # A short step deadline must not cut off the start of Python and the player.
-_LEAST_START_S = 10.0
+_MIN_START_S = 10.0
 
 
 @dataclass(frozen=True)
 class PoolSettings:
-    """Says how many workers a pool runs, and how it treats them."""
+    """The number of workers in a pool, and their seed, deadline and limits on restarts."""
 
     log_dir: Path
     workers: int = 1
@@ -67,7 +67,7 @@ class PoolSettings:
 
 @dataclass(slots=True)
 class PollResult:
-    """Holds what the workers that were ready have delivered."""
+    """What the workers that were ready have delivered."""
 
     steps: list[Steps] = field(default_factory=list)  # one for each behavior id
     stats: list[Stat] = field(default_factory=list)
@@ -97,6 +97,7 @@ class WorkerPool:
         self._context_of = context_of
         self._warn = warn
         self._transport = self._open_transport()
+        self._allocate: AllocateBytes | None = None
         self._is_closed = False
         self._running: dict[int, Launch] = {}
         self._start_at = dict.fromkeys(range(0 if settings.on_demand else settings.workers), 0.0)
@@ -125,6 +126,19 @@ class WorkerPool:
     def decoding_s(self) -> float:
         """The time that the workers have spent on decoding, summed."""
         return self._transport.decoding_s
+
+    def stage_in(self, allocate: AllocateBytes) -> None:
+        """Gather several workers' observations into reused memory from `allocate`.
+
+        They are then valid until the second next `recv`. One worker's stay in shared memory.
+        """
+        self._allocate = allocate
+
+    def adopt(
+        self, backend: EnvBackend, context_of: ContextOf, warn: Callable[[str], None]
+    ) -> None:
+        """Keep the running workers, but use these from now on, as for a restart."""
+        self._backend, self._context_of, self._warn = backend, context_of, warn
 
     def start_due(self) -> None:
         """Launch the workers that are not running, unless they are backing off."""
@@ -167,7 +181,7 @@ class WorkerPool:
         return self._transport.has_ready()
 
     def set_command(self, command: EnvCommand) -> None:
-        """Each running worker gets it with its next reply, and later ones as they start."""
+        """Send a command to each running worker with its next reply, and to any started later."""
         self._standing_command = command._replace(reset=False)
         for worker in self._running:
             unsent = self._unsent_commands.get(worker, command)
@@ -198,7 +212,7 @@ class WorkerPool:
         return self._running[worker].log
 
     def replace_worker(self, worker: int) -> None:
-        """Start a worker afresh through no fault of its own, as when its display has died."""
+        """Restart a worker without counting a failure, as when its display has died."""
         if worker in self._running:
             self._remove(worker)
         self._start_at[worker] = 0.0
@@ -309,13 +323,13 @@ class WorkerPool:
             raise message
 
     def _collect(self, polled: PollResult, merge: bool) -> None:
-        """In the order of the workers' numbers, so that a run in lockstep repeats."""
+        """Gather what has arrived in the order of the workers, so that lockstep runs repeat."""
         workers, gather = sorted(self._arrived), self._transport.gather
         polled.workers = workers
         self._unanswered |= self._arrived
         self._arrived.clear()
         if merge:
-            polled.steps = gather(workers)
+            polled.steps = gather(workers, self._allocate)
         else:
             polled.steps = [steps for worker in workers for steps in gather([worker])]
         for worker in sorted(self._messages):
@@ -338,7 +352,7 @@ class WorkerPool:
         timeout_s = self.settings.timeout_s
         for worker in sorted(self._running.keys() - self._arrived - self._unanswered):
             has_delivered = worker in self._working_since
-            allowed_s = timeout_s if has_delivered else max(timeout_s, _LEAST_START_S)
+            allowed_s = timeout_s if has_delivered else max(timeout_s, _MIN_START_S)
             if now - self._stepping_since[worker] > allowed_s:
                 self._fail(worker, Failure.silence(allowed_s, has_delivered))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from headlight_trainer.envs.backend import InlineBackend, Launch
 from headlight_trainer.envs.steps import Actions, EnvCommand, Failure, Steps
+from headlight_trainer.envs.worker.block_table import AllocateBytes
 from headlight_trainer.envs.worker.process import LaunchContext
 from headlight_trainer.envs.worker.process_state import ProcessState
 from headlight_trainer.envs.worker.shared_buffer import SharedBuffer
@@ -22,7 +23,7 @@ class _Interrupted(BaseException):
 
 
 class InlineTransport:
-    """Is the `Transport` to one worker that is always ready, and steps when it is read."""
+    """The `Transport` to one worker that is always ready, and steps when it is read."""
 
     decoding_s = 0.0
 
@@ -67,7 +68,7 @@ class InlineTransport:
         except (Exception, SystemExit) as error:
             return Failure.of(error)
 
-    def gather(self, workers: list[int]) -> list[Steps]:
+    def gather(self, workers: list[int], allocate: AllocateBytes | None = None) -> list[Steps]:
         return self._writer.sealed
 
     def answer(

@@ -6,12 +6,10 @@ from array import array
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 
-import numpy as np
-
 from headlight_trainer.envs.backend import EnvBackend, Launch
 from headlight_trainer.envs.steps import Actions, EnvCommand, Failure, Steps
 from headlight_trainer.envs.worker.block import Block
-from headlight_trainer.envs.worker.block_table import BlockTable
+from headlight_trainer.envs.worker.block_table import AllocateBytes, BlockTable
 from headlight_trainer.envs.worker.channel import (
     ACTIONS_READY,
     COMMAND_SENT,
@@ -25,7 +23,7 @@ from headlight_trainer.envs.worker.step_writer import StepMessage
 
 
 class ProcessTransport:
-    """Is the `Transport` to workers that are processes.
+    """The `Transport` to worker processes.
 
     A turn takes two system calls and one more to wake each worker, and the same Python however
     many workers are ready.
@@ -42,7 +40,7 @@ class ProcessTransport:
         # By the id of their spec, since workers may disagree on it, and hashing one is slow.
         self._tables: dict[tuple[str, int], BlockTable] = {}
         self._ready_fd, self._workers_ready_fd = os.pipe()
-        self._most_ready_bytes = workers * array(WORKER_NUMBER).itemsize
+        self._max_ready_bytes = workers * array(WORKER_NUMBER).itemsize
         self._read_early: list[int] = []
         self._epoll = select.epoll()
         self._epoll.register(self._ready_fd, select.EPOLLIN)
@@ -64,7 +62,7 @@ class ProcessTransport:
         delivered, self._read_early, senders = self._read_early, [], []
         for fd, _ in self._epoll.poll(0 if delivered else wait_s):
             if fd == self._ready_fd:
-                delivered += array(WORKER_NUMBER, os.read(fd, self._most_ready_bytes))
+                delivered += array(WORKER_NUMBER, os.read(fd, self._max_ready_bytes))
             else:
                 senders.append(self._worker_of_socket[fd])
         return delivered, senders
@@ -79,12 +77,11 @@ class ProcessTransport:
                 self._add(worker, block)
         return message
 
-    def gather(self, workers: list[int]) -> list[Steps]:
+    def gather(self, workers: list[int], allocate: AllocateBytes | None = None) -> list[Steps]:
         if len(workers) == 1:
             found = [table.view(workers[0]) for table in self._tables.values()]
         else:
-            numbers = np.array(workers)
-            found = [table.gather(numbers) for table in self._tables.values()]
+            found = [table.gather(workers, allocate) for table in self._tables.values()]
         return list(filter(None, found))
 
     def answer(

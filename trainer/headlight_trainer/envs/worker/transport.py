@@ -5,6 +5,7 @@ from typing import Protocol
 
 from headlight_trainer.envs.backend import Launch
 from headlight_trainer.envs.steps import Actions, EnvCommand, Failure, Steps
+from headlight_trainer.envs.worker.block_table import AllocateBytes
 from headlight_trainer.envs.worker.channel import EnvironmentEnded
 from headlight_trainer.envs.worker.process import LaunchContext
 from headlight_trainer.envs.worker.step_writer import StepMessage
@@ -27,7 +28,7 @@ class Transport(Protocol):
 
     def receive(self, worker: int) -> StepMessage | Failure | EnvironmentEnded: ...
 
-    def gather(self, workers: list[int]) -> list[Steps]:
+    def gather(self, workers: list[int], allocate: AllocateBytes | None = None) -> list[Steps]:
         """One `Steps` for each behavior id that these workers, which are sorted, have sent."""
 
     def answer(
