@@ -4,16 +4,19 @@
 # The lowest versions have wheels for Python 3.11 only. PYTHON names one; otherwise uv finds one.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-uv=$1 venv=$(realpath -m "$2")
+root=$PWD uv=$(realpath "$1") venv=$(realpath -m "$2")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-grep -oE '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' >"$work/floors.txt"
-"$uv" venv -q --allow-existing --python "${PYTHON:-3.11}" "$venv"
-"$uv" pip install -q --python "$venv" --constraints "$work/floors.txt" \
-  --editable '.[atari,mlflow,pettingzoo,sb3,shimmy,sweep,wandb]' pygame-ce
+install() { # EXTRAS, and the lines of pyproject.toml whose floors do not count
+  grep -v "$2" "$root/pyproject.toml" | grep -oE '"[a-z0-9-]+>=[0-9.]+"' | tr -d '"' |
+    sed 's/>=/==/' >floors.txt
+  "$uv" pip install -q --python "$venv" --constraints floors.txt --editable "${root}[$1]" pygame-ce
+}
 
 cd "$work"
+"$uv" venv -q --allow-existing --python "${PYTHON:-3.11}" "$venv"
+install mlflow,pettingzoo,sb3,shimmy,wandb '^atari'
 export PATH=$venv/bin:$PATH WANDB_MODE=offline
 set -x
 python - <<'PYTHON'
@@ -34,10 +37,12 @@ train demo --env demo --set 'network_settings.memory={sequence_length: 8, memory
 export HEADLIGHT_DISPLAY=none
 train dqn --env CartPole-v1 --trainer dqn --set hyperparameters.buffer_init_steps=64
 train sac --env Pendulum-v1 --trainer sac --set hyperparameters.buffer_init_steps=64
-train atari --env ALE/Pong-v5 --preset atari
-train wrapped --env ALE/Pong-v5 --set 'gym_settings.wrappers=[gymnasium.wrappers.RecordEpisodeStatistics]'
 train turns --env pettingzoo.classic.tictactoe_v3:env
 headlight train --quiet --run-id dqn --resume --max-steps 400
 headlight eval results/demo/Beacon.onnx --env demo --display auto --episodes 1 --video demo.mp4
 headlight report results/*
 headlight sweep --quiet --env CartPole-v1 --max-steps 200 --trials 1 --set hyperparameters.beta=0.001..0.01
+
+install atari '^ *"gymnasium>' # ALE needs a newer Gymnasium than we do
+train atari --env ALE/Pong-v5 --preset atari
+train wrapped --env ALE/Pong-v5 --set 'gym_settings.wrappers=[gymnasium.wrappers.RecordEpisodeStatistics]'

@@ -142,7 +142,7 @@ def curve_png(title: str, curve: Curve) -> bytes:
     # Pillow smooths no lines, so this one is drawn at twice the size.
     line = Image.new("L", (2 * picture.width, 2 * picture.height))
     draw, corners = ImageDraw.Draw(line), (2 * points(steps, returns)).tolist()
-    draw.line(corners, 255, width=4)
+    draw.line(list(map(tuple, corners)), 255, width=4)
     for corner in corners:
         draw.circle(corner, 5 if len(corners) < _FEW_POINTS else 1, 255)
     picture.paste("#2f7fd1", mask=line.reduce(2))
