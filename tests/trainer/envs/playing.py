@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
+from headlight_trainer.envs.python.backend import PythonBackend
 from headlight_trainer.envs.python.making import open_batch
 from headlight_trainer.envs.steps import random_actions
 from headlight_trainer.envs.worker.shared_buffer import SharedBuffer
@@ -17,25 +18,31 @@ from tests.scenes import gyms
 class Played:
     """`env` is a name or a factory. The other keywords are gym_settings."""
 
-    def __init__(self, env, steps, *, copies=1, samplers=None, rules=None, **options):
+    def __init__(self, env, steps, *, copies=1, samplers=None, rules=None, trained=(), **options):
         name = "tests.scenes.gyms:given" if callable(env) else env
-        with mock.patch.object(gyms, "given", env, create=True):
-            factory = EnvFactory(name, options, in_process=True)
+        self._given = mock.patch.object(gyms, "given", env, create=True)
+        with self._given:
+            backend = PythonBackend(EnvFactory(name, options, in_process=True))
+            factory = backend.for_policies(trained).factory
             self.batch = open_batch(factory, range(copies), samplers, rules)
         self.writer = StepWriter(SharedBuffer.create(), 0, 1, check_cameras=False)
         self.buffers, self.episodes = {}, {}  # by behavior id
-        self.stats, self.warnings = [], []
+        self.stats, self.warnings, self.failures, self.wrapper_state = [], [], [], None
         self._random, self.actions = np.random.default_rng(0), None
         self.play(steps + 1)
 
     def play(self, messages):
         for _ in range(messages):
             if self.actions is not None:
-                self.batch.step(self.actions)
+                with self._given:
+                    self.batch.step(self.actions)
+            self.batch.report(self.writer)
             self.latest = self.batch.write(self.writer)
             message = self.writer.seal()
             self.stats += message.stats
             self.warnings += message.warnings
+            self.failures += message.failures
+            self.wrapper_state = message.wrapper_state or self.wrapper_state
             for steps in self.latest:
                 key = steps.behavior_id
                 if key not in self.buffers:

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from headlight import HeadlightError, make_vec
-from headlight_trainer.envs.adapters.spaces import AgentSpaces
+from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from tests.support import is_running, wait_until
 
@@ -123,16 +123,26 @@ def test_a_misspelled_setting_is_named():
 
 
 SENSORS = (Sensor("eye", (4, 5, 3), "uint8"), Sensor("none", (0,)), Sensor("eye", (2,)))
-HYBRID = AgentSpaces(BehaviorSpec("Agent", SENSORS, 1, (2, 3)))
+HYBRID = SpaceCodec.of_sensors(BehaviorSpec("Agent", SENSORS, 1, (2, 3)))
 
 
 def test_several_sensors_and_hybrid_actions_are_dicts():
     obs = HYBRID.to_observation([np.zeros((2, *s.shape), s.dtype) for s in SENSORS], 1)
-    assert list(obs) == ["eye", "eye_2"] and obs in HYBRID.observation
-    action = HYBRID.action.sample(mask=HYBRID.to_sample_mask(np.array([0, 1, 0, 0, 1], bool)))
-    assert HYBRID.to_actions(action, 1).discrete.tolist() == [[1, 2]]
-    actions = HYBRID.to_actions({"continuous": [0.5, 9], "discrete": [[0, 1], [1, 2]]}, 2)
+    assert list(obs) == ["eye", "eye_2"] and obs in HYBRID.observation_space
+    action = HYBRID.action_space.sample(
+        mask=HYBRID.actions.sample_mask(np.array([0, 1, 0, 0, 1], bool))
+    )
+    assert HYBRID.actions.encode(action, 1).discrete.tolist() == [[1, 2]]
+    actions = HYBRID.actions.encode({"continuous": [0.5, 9], "discrete": [[0, 1], [1, 2]]}, 2)
     assert actions.continuous.tolist() == [[0.5], [1]]
+
+
+def test_sensors_are_found_by_name_and_a_misspelled_one_is_refused():
+    codec = SpaceCodec.of_sensors(BehaviorSpec("B", (Sensor("to", (1,)), Sensor("at", (1,))), 1))
+    for obs in ({"at": [2], "to": [1]}, [[1], [2]]):
+        assert np.ravel(codec.observe(obs).sensors).tolist() == [1, 2]
+    with pytest.raises(HeadlightError, match=r"'at' is missing from the keys \['att', 'to'\]"):
+        codec.observe({"att": [2], "to": [1]})
 
 
 @pytest.mark.parametrize(
@@ -148,4 +158,4 @@ def test_several_sensors_and_hybrid_actions_are_dicts():
 )
 def test_actions_that_do_not_fit_never_reach_a_player(given, expected):
     with pytest.raises(HeadlightError, match=expected):
-        HYBRID.to_actions(given, 3)
+        HYBRID.actions.encode(given, 3)

@@ -20,15 +20,24 @@ def stepping(*result):
 
 
 MISTAKES = [
-    (mine(reset=lambda self: OBS), r"Mine.reset\(\) must take the arguments seed and options"),
-    (mine(reset=lambda self, **_: np.zeros(2)), r"Mine.reset\(\) returned array"),
-    (mine(reset=lambda self, **_: None), r"Mine.reset\(\) returned None"),
-    (mine(reset=lambda self, **_: (self.observation_space, {})), "returned the space"),
-    (mine(step=lambda self: None), r"Mine.step\(\) must take one action"),
-    (mine(step=lambda self, action: None), r"Mine.step\(\) returned None"),
-    (stepping(OBS, 0.0, False, {}), r"Mine.step\(\) returned 4 values"),
-    (stepping(OBS, None, False, False, {}), r"Mine.step\(\) returned the reward None"),
-    (stepping(OBS, 0.0, np.ones(2, bool), False, {}), "Each must be one bool"),
+    (mine(reset=lambda self: OBS), "(?s)Mine caused .*seed=None, options=None"),
+    (
+        mine(reset=lambda self, **_: np.zeros(2)),
+        r"Mine.reset\(\) gave array|(?s:Mine caused .*not a tuple)",
+    ),
+    (
+        mine(reset=lambda self, **_: None),
+        r"Mine.reset\(\) gave None|(?s:Mine caused .*not a tuple)",
+    ),
+    (
+        mine(reset=lambda self, **_: (self.observation_space, {})),
+        "is Box.*promises numbers|(?s:Mine caused .*expecting a numpy array)",
+    ),
+    (mine(step=lambda self: None), "(?s)Mine caused .*takes 1 positional"),
+    (mine(step=lambda self, action: None), "(?s)Mine caused .*to be a tuple"),
+    (stepping(OBS, 0.0, False, {}), "(?s)Mine caused .*old step API"),
+    (stepping(OBS, None, False, False, {}), r"Mine.step\(\) gave None. It must give one number"),
+    (stepping(OBS, 0.0, np.ones(2, bool), False, {}), "`terminated` signal to be a boolean"),
     (stepping(None, 0.0, False, False, {}), "is None, but its space promises numbers"),
     (stepping(["a"], 0.0, False, False, {}), "but its space promises numbers"),
     (

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 
-from headlight_trainer.envs.gymnasium.actions import action_codec
+from headlight_trainer.envs.gymnasium.actions import ActionCodec
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.steps import Actions
 from headlight_xorg.errors import HeadlightError
@@ -95,20 +95,23 @@ def test_every_action_lies_in_its_space(space):
     codec = saved_codec(spaces.Box(0, 1), space)
     assert codec.action_space == space
     zeros = np.zeros((3, codec.actions.continuous)), np.zeros((3, len(codec.actions.branches)), int)
+    assert np.allclose(
+        np.hstack(codec.actions.encode(codec.batched_actions(Actions(*zeros)), 3)), 0, atol=0.21
+    )
     assert codec.batched_actions(Actions(*zeros)) in gymnasium.vector.utils.batch_space(space, 3)
 
 
 def test_continuous_actions_span_their_bounds():
     space = spaces.Box(np.float32([2, -np.inf, 10]), np.float32([4, np.inf, np.inf]))
     actions = Actions(np.array([[-1.0] * 3, [0] * 3, [1] * 3]), np.empty((3, 0)))
-    assert action_codec(space).batched(actions).tolist() == [[2, -3, 10], [3, 0, 13], [4, 3, 16]]
+    assert ActionCodec(space).batched(actions).tolist() == [[2, -3, 10], [3, 0, 13], [4, 3, 16]]
 
 
 def test_unsupported_spaces_and_broken_promises_are_named():
     with pytest.raises(HeadlightError, match="no fixed size"):
         saved_codec(spaces.Sequence(spaces.Discrete(2)))
     with pytest.raises(HeadlightError, match="is not supported"):
-        action_codec(spaces.Text(4))
+        ActionCodec(spaces.Text(4))
     with pytest.raises(HeadlightError, match=r"shape \(1,\), but its space promises \(3,\)"):
         read(spaces.Box(0, 1, (3,)), np.zeros(1))
 

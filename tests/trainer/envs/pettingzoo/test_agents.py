@@ -1,4 +1,6 @@
 import collections
+import random
+import uuid
 
 import numpy as np
 import pytest
@@ -96,3 +98,53 @@ def test_self_play_with_poca_trains_on_a_turn_based_game_and_evaluates(runs):
     runs.train(config, "--env", "classic/tictactoe-v3", "--num-envs", 4, "--lockstep")
     assert "Self-play/ELO" in runs.events("player").Tags()["scalars"]
     assert "player" in runs.command("eval", "ppo", "--display", "none").out
+
+
+class Traffic(ParallelEnv):
+    """Three cars with new names drive two steps. With `crashes`, the second step raises."""
+
+    def __init__(self, name, crashes=False):
+        self._name, self._crashes = name, crashes
+
+    observation_space, action_space = Relay.observation_space, Relay.action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self._time = [self._name() for _ in range(3)], 0
+        return dict.fromkeys(self.agents, np.float32([0])), {}
+
+    def step(self, actions):
+        self._time += 1
+        if is_over := self._time == 2:
+            self.agents = [] if not self._crashes else 1 / 0
+        values = np.float32([self._time]), 1.0, is_over, False, {}
+        return [dict.fromkeys(actions, value) for value in values]
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "expected"),
+    [
+        ("car_{n}_east", RoleRules(), ["car_east?team=0"]),
+        ("lap{n}_car_0", RoleRules(), ["lap_car?team=0"]),
+        ("car-{id}", RoleRules(), ["car?team=0"]),
+        ("{word}", RoleRules({"*": {"behavior": "Car"}}), ["Car?team=0"]),
+        ("car_{n}", RoleRules(self_play=True), [f"car?team={team}" for team in range(3)]),
+        ("{word}", RoleRules(), None),
+    ],
+)
+def test_names_that_are_always_new_make_no_new_teams(name, rules, expected):
+    def new_name():
+        word = "".join(random.choices("ghijklmnop", k=9))
+        return name.format(n=random.getrandbits(20), id=uuid.uuid4(), word=word)
+
+    if expected:
+        assert sorted(Played(lambda: Traffic(new_name), 60, rules=rules).buffers) == expected
+    else:
+        with pytest.raises(HeadlightError, match="keep coming under new names"):
+            Played(lambda: Traffic(new_name), 60, rules=rules)
+
+
+def test_a_copy_that_raises_is_made_again_and_the_others_play_on():
+    crashes, names = iter([True, False, False]), map("car_{}".format, range(99))
+    game = Played(lambda: Traffic(names.__next__, next(crashes)), 4, copies=2)
+    assert len(game.failures) == 1 and game.scores == [(2, 2)] * 9
+    assert all(after == before + 1 for before, _, after, _ in game.transitions())

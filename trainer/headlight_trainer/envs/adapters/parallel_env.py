@@ -10,7 +10,7 @@ from gymnasium.spaces import Space
 from pettingzoo import ParallelEnv
 
 from headlight_trainer.envs.adapters.players import Players
-from headlight_trainer.envs.adapters.spaces import AgentSpaces
+from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.steps import Actions, Steps, random_actions
 from headlight_xorg.errors import HeadlightError
 
@@ -25,7 +25,7 @@ class _Agent:
 
     name: str
     behavior_id: str
-    spaces: AgentSpaces
+    codec: SpaceCodec
     obs: Any = None
     action_mask: np.ndarray | None = None
     group: int = 0
@@ -37,7 +37,7 @@ class _Agent:
     def info(self) -> dict[str, Any]:
         info = {"is_deciding": self.is_deciding, "behavior": self.behavior_id, "group": self.group}
         if self.action_mask is not None:
-            info["action_mask"] = self.spaces.to_sample_mask(self.action_mask)
+            info["action_mask"] = self.codec.actions.sample_mask(self.action_mask)
         return info
 
 
@@ -57,7 +57,7 @@ class PlayerParallelEnv(ParallelEnv):
         self.observation_spaces: dict[str, Space[Any]] = {}
         self.action_spaces: dict[str, Space[Any]] = {}
         self._players = players
-        self._spaces: dict[str, AgentSpaces] = {}
+        self._codecs: dict[str, SpaceCodec] = {}
         self._joined: list[_Agent] = []  # in this episode
         self._live: dict[int, _Agent] = {}  # by key
         self._idle: dict[int, str] = {}  # the behavior id of each restarted agent, by key
@@ -148,7 +148,7 @@ class PlayerParallelEnv(ParallelEnv):
     def _checked_action(self, agent: _Agent, actions: Mapping[str, Any]) -> Actions:
         if agent.name not in actions:
             raise HeadlightError(f"'{agent.name}' waits for an action, and step() was given none.")
-        return agent.spaces.to_actions(actions[agent.name], 1)
+        return agent.codec.actions.encode(actions[agent.name], 1)
 
     def _give_up_on_silent_agents(self) -> None:
         names = ", ".join(agent.name for agent in self._live.values())
@@ -208,12 +208,12 @@ class PlayerParallelEnv(ParallelEnv):
             return
         team = f"_team{steps.team}" if steps.team else ""
         name = f"{steps.spec.name}{team}_{len(peers)}"
-        if name not in self._spaces:
-            self._spaces[name] = spaces = AgentSpaces(steps.spec)
-            self.observation_spaces[name] = spaces.observation
-            self.action_spaces[name] = spaces.action
+        if name not in self._codecs:
+            self._codecs[name] = codec = SpaceCodec.of_sensors(steps.spec)
+            self.observation_spaces[name] = codec.observation_space
+            self.action_spaces[name] = codec.action_space
             self.possible_agents.append(name)
-        self._live[key] = _Agent(name, behavior_id, self._spaces[name])
+        self._live[key] = _Agent(name, behavior_id, self._codecs[name])
         self._joined.append(self._live[key])
 
     def _result(self, agents: list[_Agent]) -> StepResult:
@@ -228,7 +228,7 @@ class PlayerParallelEnv(ParallelEnv):
 
 
 def _observe(agent: _Agent, steps: Steps, entry: int) -> None:
-    agent.obs = agent.spaces.to_observation(steps.obs, entry)
+    agent.obs = agent.codec.to_observation(steps.obs, entry)
     # What comes with an episode's first observation was earned by no action.
     if not steps.episode_start[entry]:
         agent.reward += float(steps.reward[entry])

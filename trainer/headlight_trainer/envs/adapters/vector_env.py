@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from headlight_trainer.envs.adapters.players import Players
-from headlight_trainer.envs.adapters.spaces import AgentSpaces
+from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.steps import Actions, Steps
 from headlight_xorg.errors import HeadlightError
 
@@ -36,20 +37,21 @@ class PlayerVectorEnv(VectorEnv[Any, Any, np.ndarray]):
     """
 
     def __init__(self, players: Players) -> None:
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        modes = getattr(gymnasium.vector, "AutoresetMode", None)  # since Gymnasium 1.1
+        self.metadata = {"autoreset_mode": modes.SAME_STEP if modes else "SameStep"}
         self._players = players
         players.reset()
         self._spec = players.waiting[0][0].spec
         self._behavior_ids = {players.waiting[0][0].behavior_id}  # teams of that one behavior
-        self._spaces = AgentSpaces(self._spec)
+        self._codec = SpaceCodec.of_sensors(self._spec)
         self._rows_of_worker: list[range] = []
         self.num_envs = 0
         for worker in sorted(players.waiting):
             first = self.num_envs
             self.num_envs += sum(steps.deciding for steps in players.waiting[worker])
             self._rows_of_worker.append(range(first, self.num_envs))
-        self.single_observation_space = self._spaces.observation
-        self.single_action_space = self._spaces.action
+        self.single_observation_space = self._codec.observation_space
+        self.single_action_space = self._codec.action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._obs = [np.zeros((self.num_envs, *s.shape), s.dtype) for s in self._spec.sensors]
@@ -79,13 +81,13 @@ class PlayerVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self._row_of_key.clear()
         self._read_decisions(_StepResult(self.num_envs))
         self._can_step = True
-        return self._spaces.to_observation(self._obs), self._infos()
+        return self._codec.to_observation(self._obs), self._infos()
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         """Send one action for each row, and wait until each agent asks for its next."""
         if not self._can_step:
             raise HeadlightError("Call reset() before step(), and again after a step that raised.")
-        chosen = self._spaces.to_actions(actions, self.num_envs)
+        chosen = self._codec.actions.encode(actions, self.num_envs)
         self._can_step = False
         self._players.answer(lambda steps: self._actions_of(steps, chosen))
         result = _StepResult(self.num_envs)
@@ -101,7 +103,7 @@ class PlayerVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         if (ended := result.terminated | result.truncated).any():
             infos |= {"final_obs": result.final_obs, "_final_obs": ended}
             infos |= {"final_info": {}, "_final_info": ended.copy()}
-        obs = self._spaces.to_observation(self._obs)
+        obs = self._codec.to_observation(self._obs)
         return obs, result.reward, result.terminated, result.truncated, infos
 
     def action_masks(self) -> np.ndarray:
@@ -142,7 +144,7 @@ class PlayerVectorEnv(VectorEnv[Any, Any, np.ndarray]):
             if row in self._rows_of_worker[worker]:
                 del self._row_of_key[key]
                 result.truncated[row] = True
-                result.final_obs[row] = self._spaces.to_observation(self._obs, row)
+                result.final_obs[row] = self._codec.to_observation(self._obs, row)
 
     def _read_endings(self, steps: Steps, result: _StepResult) -> None:
         for entry, key in enumerate(steps.agent[: steps.ended].tolist()):
@@ -150,7 +152,7 @@ class PlayerVectorEnv(VectorEnv[Any, Any, np.ndarray]):
             result.reward[row] = steps.reward[entry]
             result.terminated[row] = steps.terminated[entry]
             result.truncated[row] = not steps.terminated[entry]
-            result.final_obs[row] = self._spaces.to_observation(steps.obs, entry)
+            result.final_obs[row] = self._codec.to_observation(steps.obs, entry)
 
     def _read_decisions(self, result: _StepResult) -> None:
         """An agent keeps its row through an episode, and a new episode takes a free one."""

@@ -1,23 +1,26 @@
 """Writes what a Python environment gave for one behavior into a message."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from headlight_trainer.envs.arrays import cast, is_tensor, library_of, to_numpy
+from headlight_trainer.envs.cameras import MAX_LABEL, MIN_CAMERA_SIDE
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
-from headlight_trainer.envs.gymnasium.observations import Leaf
+from headlight_trainer.envs.gymnasium.observations import Leaf, declared_kind, name_of
 from headlight_trainer.envs.gymnasium.scores import Endings, Scorekeeper
-from headlight_trainer.envs.spec import Sensor
+from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.envs.steps import Steps
 from headlight_trainer.envs.worker.agent_slots import AgentIds
 from headlight_trainer.envs.worker.finite_check import non_finite_entries
 from headlight_trainer.envs.worker.step_writer import StepWriter
 
 FILM = "rendered frame"
+_PICTURE_NAME = re.compile("camera|render|pixel|rgb", re.IGNORECASE)
 
 
 class BehaviorWriter:
@@ -35,12 +38,25 @@ class BehaviorWriter:
         """Given an example of a rendered `frame`, the spec has a last sensor for such frames."""
         self.codec = codec
         self.spec = codec.behavior_spec(name)
+        if factory.wrapper_state and self.spec.spaces:
+            self.spec.spaces["wrappers"] = factory.wrapper_state
         if frame is not None:
             film = Sensor(FILM, frame.shape, "uint8")
             self.spec = replace(self.spec, sensors=(*self.spec.sensors, film))
         self.scorekeeper = Scorekeeper(tag_prefix, factory.reports_episodes)
         self.clips_rewards = bool(factory.options.get("clip_rewards"))
-        self._keeps_tensors = factory.in_process
+        self._is_in_trainer = factory.in_process
+        # The largest value so far of each byte image that may yet turn out to be a grid.
+        self._peaks = {
+            name_of(leaf.keys): 0.0 for leaf in codec.leaves if _may_be_grid(leaf, codec, factory)
+        }
+
+    @property
+    def spec_as_seen(self) -> BehaviorSpec:
+        """The spec for a run to follow, with the images that held only small values as grids."""
+        grids = {name: "grid" for name, peak in self._peaks.items() if peak}
+        spaces = (self.spec.spaces or {}) | {"kinds": self.codec.kinds | grids}
+        return replace(self.spec, spaces=spaces)
 
     def write(
         self,
@@ -67,32 +83,44 @@ class BehaviorWriter:
         if endings:
             steps.terminated[:ended] = endings.terminated
         for position, (leaf, batch) in enumerate(zip(self.codec.leaves, obs, strict=True)):
-            if leaf.sensor.dtype == "uint8" and batch.dtype != library_of(batch).uint8:
-                _check_before_rounding(writer, steps, leaf, batch)
+            is_bytes = leaf.sensor.dtype == "uint8"
+            if is_bytes:
+                self._look_before_rounding(writer, steps, leaf, batch)
             values = leaf.convert(batch)
-            if not is_tensor(values):
-                steps.obs[position][:] = values
-            elif self._keeps_tensors:
+            if self._is_in_trainer and (is_bytes or is_tensor(values)):
                 steps.obs = (*steps.obs[:position], values, *steps.obs[position + 1 :])
             else:
                 steps.obs[position][:] = to_numpy(values)
         return steps
 
-    def write_masks(
-        self, steps: Steps, observations: Sequence[Any], infos: Sequence[Mapping[str, Any]]
-    ) -> None:
-        """Write the masks, where there are any, of the single agents that wait for actions."""
-        for entry, given in enumerate(map(self.codec.mask_in, observations, infos), steps.ended):
+    def write_masks(self, steps: Steps, masks: Sequence[Any]) -> None:
+        """Write each entry's mask, given as the environment gives it, or as None."""
+        for entry, given in enumerate(masks):
             if given is not None:
                 steps.action_mask[entry] = self.codec.read_mask(given, 1)
 
+    def _look_before_rounding(
+        self, writer: StepWriter, steps: Steps, leaf: Leaf, batch: Any
+    ) -> None:
+        is_rounded = batch.dtype != library_of(batch).uint8
+        if is_rounded and (entries := non_finite_entries(batch)) is not None:
+            writer.mark_non_finite(steps, entries, f"sensor '{leaf.sensor.name}'")
+        elif self._peaks and (name := name_of(leaf.keys)) in self._peaks:
+            self._peaks[name] = max(self._peaks[name], float(batch.max()))
+            if self._peaks[name] > MAX_LABEL:
+                del self._peaks[name]
 
-def _check_before_rounding(writer: StepWriter, steps: Steps, leaf: Leaf, batch: Any) -> None:
-    name = leaf.sensor.name
-    if (entries := non_finite_entries(batch)) is not None:
-        writer.mark_non_finite(steps, entries, f"sensor '{name}'")
-    elif 0 < float(batch.max()) < 1:
-        writer.warn_once(
-            f"Observation '{name}' has the bounds 0..255, so it is stored as bytes, and its values "
-            "under 1 become 0. Mend its bounds, or make it a vector in gym_settings.observations."
-        )
+
+def _may_be_grid(leaf: Leaf, codec: SpaceCodec, factory: EnvFactory) -> bool:
+    """Bounds of 0..255 do not tell: MiniGrid has them for labels, and others for 0..1."""
+    if leaf.sensor.dtype != "uint8" or codec.saved_kinds or codec.version < 3:
+        return False
+    if leaf.space.dtype != np.uint8:
+        return True
+    options = factory.options
+    is_declared = declared_kind(leaf.keys, options.get("observations", {}))
+    return not (
+        any(options.get(key) for key in ("atari", "pixels", "resize", "grey"))
+        or _PICTURE_NAME.search(name_of(leaf.keys))
+        or (is_declared and min(leaf.sensor.shape[:2]) >= MIN_CAMERA_SIDE)
+    )

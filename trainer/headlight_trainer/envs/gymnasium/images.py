@@ -9,8 +9,8 @@ from gymnasium import spaces
 from PIL import Image
 
 from headlight_trainer.envs.arrays import cast, is_tensor, library_of
+from headlight_trainer.envs.cameras import MIN_CAMERA_SIDE
 
-_SMALLEST_SIDE = 16
 _GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -18,16 +18,21 @@ def looks_like_image(space: spaces.Box) -> bool:
     """Guess from its shape whether a Box is an image or a stack of them."""
     shape = space.shape
     if len(shape) == 2:
-        return space.dtype == np.uint8 and min(shape) >= _SMALLEST_SIDE
+        return space.dtype == np.uint8 and min(shape) >= MIN_CAMERA_SIDE
     if len(shape) not in (3, 4):
         return False
-    return min(shape[-2:] if shape[-3] < shape[-1] else shape[-3:-1]) >= _SMALLEST_SIDE
+    return min(shape[-2:] if shape[-3] < shape[-1] else shape[-3:-1]) >= MIN_CAMERA_SIDE
 
 
 class ImageConverter:
-    """Converts batches of a Box of rank 2 to 4 to [N, H, W, C]. A stack joins along C."""
+    """Converts batches of a Box of rank 2 to 4 to [N, H, W, C]. A stack joins along C.
 
-    def __init__(self, space: spaces.Box, resize: Sequence[int] | None, grey: bool) -> None:
+    Where the channels come as whole planes, the result is a view and nothing is transposed.
+    """
+
+    def __init__(
+        self, space: spaces.Box, resize: Sequence[int] | None, grey: bool, keeps_values: bool
+    ) -> None:
         self._frame = (*space.shape, 1) if len(space.shape) == 2 else space.shape[-3:]
         first, second, last = self._frame
         # A small square grid with many channels, such as 7x7x20, has them last.
@@ -35,18 +40,21 @@ class ImageConverter:
         self._channels_first = first < last and not is_grid
         self._resize = resize
         self._grey = grey and (first if self._channels_first else last) == 3
+        self.is_planar = (self._channels_first or last == 1) and not (resize or self._grey)
         # Pixels of 0..255 are bytes whatever their type; others keep their values.
         is_bytes = space.dtype == np.uint8 or (space.low.min() == 0 and space.high.max() == 255)
-        self.dtype = "uint8" if is_bytes else "float32"
+        self.dtype = "uint8" if is_bytes and not keeps_values else "float32"
 
     def __call__(self, batch: Any) -> Any:
         library = library_of(batch)
-        frames = batch.reshape(-1, *self._frame)
+        if self.dtype == "uint8" and batch.dtype != library.uint8:
+            batch = library.nan_to_num(cast(batch, "float32")).clip(0, 255)
+        frames = cast(batch, self.dtype).reshape(-1, *self._frame)
+        if self.is_planar:
+            size = self._frame[1:] if self._channels_first else self._frame[:2]
+            return frames.reshape(len(batch), -1, *size).swapaxes(1, 2).swapaxes(2, 3)
         if self._channels_first:
             frames = library.moveaxis(frames, 1, -1)
-        if self.dtype == "uint8" and frames.dtype != library.uint8:
-            frames = library.nan_to_num(cast(frames, "float32")).clip(0, 255)
-        frames = cast(frames, self.dtype)
         if self._resize:
             frames = _resized(frames, self._resize, self.dtype)
         if self._grey:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from headlight_trainer.envs.arrays import cast, is_tensor, library_of, to_numpy
+from headlight_trainer.envs.cameras import MAX_LABEL
 from headlight_trainer.envs.gymnasium.images import ImageConverter, looks_like_image
 from headlight_trainer.envs.spec import Sensor
 from headlight_xorg.errors import HeadlightError
@@ -17,6 +18,8 @@ from headlight_xorg.errors import HeadlightError
 Keys = tuple[str | int, ...]
 # gym_settings.observations: one kind for all parts, or kinds by the parts' dotted names.
 Kinds = str | Mapping[str, str]
+
+MASK = "action_mask"  # its key in an observation or an info
 
 _ARRAY_SPACES = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete)
 # What users may call an observation that has no parts.
@@ -56,6 +59,27 @@ def guess_kind(space: spaces.Space[Any]) -> str:
     return "vector" if _has_fixed_size(space) else "ignore"
 
 
+def holds_labels(space: spaces.Space[Any]) -> bool:
+    """Tell whether the bounds of an array of bytes are too small for it to be a picture."""
+    return (
+        isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() <= MAX_LABEL
+    )
+
+
+def pick(obs: Any, keys: Keys) -> Any:
+    """Take one part of an observation, or of a batched one."""
+    try:
+        for key in keys:
+            obs = obs[key]
+    except (KeyError, IndexError, TypeError):
+        given = f"the keys {list(obs)}" if isinstance(obs, Mapping) else reprlib.repr(obs)
+        raise HeadlightError(
+            f"Observation '{name_of(keys)}' is missing from {given}. Make the observation agree "
+            "with the observation_space."
+        ) from None
+    return obs
+
+
 @dataclass(frozen=True)
 class Leaf:
     """Finds one part of an observation, and converts batches of it to a sensor's layout."""
@@ -65,24 +89,15 @@ class Leaf:
     space: spaces.Space[Any]
     convert: Callable[[Any], Any]  # [N, *space.shape] -> [N, *sensor.shape]
 
-    def pick(self, obs: Any) -> Any:
-        """This part of one observation, or of a batched one."""
-        try:
-            for key in self.keys:
-                obs = obs[key]
-        except (KeyError, IndexError, TypeError):
-            raise self._mistake(f"is missing from {reprlib.repr(obs)}") from None
-        return obs
-
     def collect(self, observations: Sequence[Any]) -> Any:
         """This part of several single observations, as one batch."""
-        values = [self.pick(obs) for obs in observations] if self.keys else observations
+        values = [pick(obs, self.keys) for obs in observations] if self.keys else observations
         if not isinstance(self.space, _ARRAY_SPACES):
-            return self.flattened(values)
+            return self._flattened(values)
         if is_tensor(values[0]):
             values = [to_numpy(value) for value in values]
         try:
-            batch = np.array(values)
+            batch = np.asarray(values[0])[None] if len(values) == 1 else np.array(values)
         except ValueError:
             batch = None
         if batch is None or not self._fits(batch):
@@ -91,9 +106,9 @@ class Leaf:
 
     def of_batch(self, obs: Any, count: int) -> Any:
         """This part of a batched environment's observation. Tensors stay tensors."""
-        values = self.pick(obs)
+        values = pick(obs, self.keys)
         if not isinstance(self.space, _ARRAY_SPACES):
-            return self.flattened(values)
+            return self._flattened(values)
         batch = values.detach() if is_tensor(values) else np.asarray(values)
         if batch.shape[:1] != (count,) or not self._fits(batch):
             raise self._mistake(
@@ -102,6 +117,22 @@ class Leaf:
             )
         return batch
 
+    def numbers(self, obs: Any) -> tuple[np.ndarray, tuple[int, ...]]:
+        """This part of any number of observations as [N, ...], and the axes that N stands for."""
+        given, shape = pick(obs, self.keys), self.space.shape
+        if shape is None:  # such as text, of which a batch is a sequence
+            is_single = self.space.contains(given)
+            values = self._flattened([given] if is_single else given)
+            return values, () if is_single else (len(values),)
+        values = to_numpy(given)
+        leading = values.shape[: max(0, values.ndim - len(shape))]
+        if values.shape[len(leading) :] != shape or values.dtype.kind not in "biuf":
+            raise HeadlightError(
+                f"Observation '{self.sensor.name}' has the shape {values.shape} and the type "
+                f"{values.dtype}, but the policy was trained on {self.space}."
+            )
+        return values.reshape(-1, *shape), leading
+
     def _fits(self, batch: Any) -> bool:
         if not (is_tensor(batch) or batch.dtype.kind in "biuf"):
             return False
@@ -109,7 +140,7 @@ class Leaf:
         shape = tuple(batch.shape[1:])
         return shape == self.space.shape or (shape == (1,) and self.space.shape == ())
 
-    def flattened(self, values: Sequence[Any]) -> np.ndarray:
+    def _flattened(self, values: Sequence[Any]) -> np.ndarray:
         return np.array([spaces.flatten(self.space, value) for value in values])
 
     def _first_misfit(self, values: Sequence[Any]) -> str:
@@ -134,26 +165,44 @@ class Leaf:
 def make_leaf(
     keys: Keys, space: spaces.Space[Any], kind: str, resize: Sequence[int] | None, grey: bool
 ) -> Leaf:
-    """Make the leaf that reads one part as an image, a set of entities or a vector."""
-    name = name_of(keys) or {"image": "pixels", "entities": "entities"}.get(kind, "state")
-    if kind in ("image", "entities"):
+    """Make the leaf that reads one part as an image, a grid, a set of entities or a vector."""
+    name = name_of(keys) or {"image": "pixels", "vector": "state"}.get(kind, kind)
+    if kind != "vector":
         if not (isinstance(space, spaces.Box) and len(space.shape) in (2, 3, 4)):
             raise HeadlightError(
                 f"gym_settings.observations: '{name}' is {space}, and cannot be read as {kind}. "
                 "That takes a Box with 2 to 4 axes."
             )
         if kind == "entities":
-            shape = (math.prod(space.shape[:-1]), space.shape[-1])
+            shape: tuple[int, ...] = (math.prod(space.shape[:-1]), space.shape[-1])
             return Leaf(Sensor(name, shape, is_entities=True), keys, space, _reshaper(shape))
-        convert = ImageConverter(space, resize, grey)
-        example = convert(np.zeros((1, *space.shape), space.dtype))
-        return Leaf(Sensor(name, example.shape[1:], convert.dtype), keys, space, convert)
+        convert = ImageConverter(space, resize, grey, keeps_values=kind == "grid")
+        shape = convert(np.zeros((1, *space.shape), space.dtype)).shape[1:]
+        sensor = Sensor(
+            name, shape, convert.dtype, channels_first=convert.is_planar and shape[2] > 1
+        )
+        return Leaf(sensor, keys, space, convert)
     if not _has_fixed_size(space):
         raise no_fixed_size(space)
     sensor = Sensor(name, (spaces.flatdim(space),))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return Leaf(sensor, keys, space, _one_hot(name, space))
     return Leaf(sensor, keys, space, _reshaper(sensor.shape))
+
+
+def sensor_leaves(sensors: Sequence[Sensor]) -> list[Leaf]:
+    """Make a leaf for each sensor that is not empty. A name that repeats ends in its position."""
+    named: dict[str, Sensor] = {}
+    for position, sensor in enumerate(sensors):
+        if sensor.size:
+            named[f"{sensor.name}_{position}" if sensor.name in named else sensor.name] = sensor
+    leaves = []
+    for name, sensor in named.items():
+        low, high = (0, 255) if sensor.dtype == "uint8" else (-np.inf, np.inf)
+        space = spaces.Box(low, high, sensor.shape, np.dtype(sensor.dtype).type)
+        convert = _as_pixels if sensor.is_image else _reshaper(sensor.shape)
+        leaves.append(Leaf(sensor, (name,) if len(named) > 1 else (), space, convert))
+    return leaves
 
 
 def no_fixed_size(space: spaces.Space[Any]) -> HeadlightError:
@@ -171,11 +220,15 @@ def _has_fixed_size(space: spaces.Space[Any]) -> bool:
         return False
 
 
+def _as_pixels(batch: np.ndarray) -> np.ndarray:
+    return batch.astype(np.uint8 if batch.dtype.kind in "iu" else np.float32)
+
+
 def _reshaper(shape: tuple[int, ...]) -> Callable[[Any], Any]:
     return lambda batch: cast(batch.reshape(len(batch), *shape), "float32")
 
 
-def _one_hot(name: str, space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> Callable[[Any], Any]:
+def _one_hot(name: str, space: Any) -> Callable[[Any], Any]:
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     columns = np.repeat(np.arange(len(sizes)), sizes)
     choices = np.concatenate([np.arange(size) for size in sizes]) + np.ravel(space.start)[columns]

@@ -47,7 +47,7 @@ class EnvParameters:
 
     def __init__(self, samplers: Samplers, seed: int) -> None:
         self.samplers = samplers
-        self._seed = seed
+        self.seed = seed
         self._generators: dict[tuple[str, int], np.random.Generator] = {}
 
     def draw(self, name: str, count: int) -> np.ndarray:
@@ -55,7 +55,7 @@ class EnvParameters:
         sampler = self.samplers[name]
         given = sampler["sampler_parameters"]
         if (key := (name, given.get("seed", -1))) not in self._generators:
-            seed = [self._seed, *name.encode()] if key[1] == -1 else key[1]
+            seed = [self.seed, *name.encode()] if key[1] == -1 else key[1]
             self._generators[key] = np.random.default_rng(seed)
         random = self._generators[key]
         match sampler["sampler_type"]:
@@ -64,10 +64,10 @@ class EnvParameters:
             case "gaussian":
                 return random.normal(given["mean"], given["st_dev"], count)
             case "multirangeuniform":
-                least, most = np.array(given["intervals"], float).T
-                weights = most - least if (most > least).any() else np.ones(len(least))
+                low, high = np.array(given["intervals"], float).T
+                weights = high - low if (high > low).any() else np.ones(len(low))
                 chosen = random.choice(len(weights), count, p=weights / weights.sum())
-                return random.uniform(least[chosen], most[chosen])
+                return random.uniform(low[chosen], high[chosen])
         return np.full(count, float(given["value"]))
 
     def prepare(self, env: Any) -> dict[str, Any]:

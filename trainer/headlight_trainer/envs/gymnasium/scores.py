@@ -8,7 +8,7 @@ import numpy as np
 from headlight_trainer.envs.gymnasium.infos import Numbers
 from headlight_trainer.envs.steps import Aggregation, Stat, Steps
 
-_MOST_TAGS = 200
+_MAX_TAGS = 200
 
 
 class Endings(NamedTuple):
@@ -35,6 +35,9 @@ class Scorekeeper:
 
     def forget_games(self) -> None:
         self._earlier_lives.clear()
+
+    def forget_game(self, agent: Hashable) -> None:
+        self._earlier_lives.pop(agent, None)
 
     def score(self, steps: Steps, endings: Endings) -> list[Stat]:
         """Correct the episode totals of `steps`. Where a game goes on, the return becomes NaN."""
@@ -72,7 +75,7 @@ class Scorekeeper:
     def _stats(self, numbers: Numbers, is_over: np.ndarray) -> list[Stat]:
         stats = []
         for name, values in numbers.items():
-            if len(self._tags) < _MOST_TAGS:
+            if len(self._tags) < _MAX_TAGS:
                 self._tags.add(name)
             given = values[is_over & np.isfinite(values)]
             if len(given) and name in self._tags:

@@ -1,10 +1,21 @@
-"""The one wrapper that Gymnasium lacks."""
+"""Masks and statistics that wrappers hold, and the one wrapper that Gymnasium lacks."""
 
+import copy
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from headlight_trainer.envs.gymnasium.mistakes import check_reward
+from headlight_trainer.envs.arrays import is_tensor, to_numpy
+from headlight_trainer.envs.gymnasium.checks import check_reward
+from headlight_trainer.envs.gymnasium.parameters import layers_of
+
+# Running moments as plain values, by a name such as "NormalizeObservation.obs_rms".
+WrapperState = Mapping[str, Mapping[str, Any]]
+
+_MOMENTS = ("mean", "var", "count")
 
 
 class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -22,3 +33,71 @@ class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
             if terminated or truncated:
                 break
         return obs, total, terminated, truncated, info
+
+
+def find_mask_method(env: Any) -> Callable[[], Any] | None:
+    """Find sb3-contrib's `action_masks()`, unless a wrapper outside it changes the actions."""
+    for layer in layers_of(env):
+        if getattr(layer, "action_space", None) != getattr(env, "action_space", None):
+            return None
+        if callable(vars(layer).get("action_masks", getattr(type(layer), "action_masks", None))):
+            return layer.action_masks
+        if _copies_have(layer, "action_masks"):
+            return lambda batch=layer: np.array(list(map(np.hstack, batch.call("action_masks"))))
+    return None
+
+
+def read_wrapper_state(env: Any) -> dict[str, Any]:
+    """Collect the running moments of wrappers such as NormalizeObservation and NormalizeReward."""
+    state = {
+        name: {key: to_numpy(getattr(moments, key)) for key in _MOMENTS}
+        for name, _, moments in _running_moments(env)
+    }
+    return {
+        name: {key: values.tolist() for key, values in moments.items()}
+        for name, moments in state.items()
+        if all(np.isfinite(values).all() for values in moments.values())
+    }
+
+
+def restore_wrapper_state(env: Any, state: WrapperState, freeze: bool) -> list[str]:
+    """Put back what `read_wrapper_state` gave, and return the names that found no wrapper."""
+    left = dict(state)
+    for name, layer, moments in _running_moments(env):
+        if name not in left or np.shape(left[name]["mean"]) != tuple(np.shape(moments.mean)):
+            continue
+        for key, saved in left.pop(name).items():
+            now = getattr(moments, key)
+            as_before = now.new_tensor if is_tensor(now) else np.array
+            setattr(moments, key, as_before(saved) if hasattr(now, "dtype") else saved)
+        if freeze:
+            moments.update = _ignore
+        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
+            each = [copy.deepcopy(moments) for _ in range(layer.num_envs)]
+            layer.set_attr(name.partition(".")[2], each)
+    return list(left)
+
+
+def _running_moments(env: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Yield each object with a mean, a variance and a count, after its name and its wrapper."""
+    names = set()
+    for layer in layers_of(env):
+        owner, held = type(layer).__name__, dict(getattr(layer, "__dict__", {}))
+        for key in ("obs_rms", "return_rms"):
+            if _copies_have(layer, key):
+                owner, held[key] = "copies", layer.call(key)[0]
+        for key, value in held.items():
+            if "Mean" in type(value).__name__ and all(hasattr(value, m) for m in _MOMENTS):
+                while (name := f"{owner}.{key}") in names:  # the same wrapper once more
+                    owner += "'"
+                names.add(name)
+                yield name, layer, value
+
+
+def _copies_have(layer: Any, name: str) -> bool:
+    is_of_copies = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
+    return is_of_copies and all(layer.call("has_wrapper_attr", name))
+
+
+def _ignore(*_: Any, **__: Any) -> None:
+    """Takes the place of the `update` of moments that are frozen."""

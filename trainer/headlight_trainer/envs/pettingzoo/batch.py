@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
 from headlight_trainer.envs.gymnasium.behavior_writer import BehaviorWriter
+from headlight_trainer.envs.gymnasium.checks import check_frame, check_reward
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.infos import numbers_of_each
-from headlight_trainer.envs.gymnasium.mistakes import check_frame, check_reward
+from headlight_trainer.envs.gymnasium.observations import MASK
 from headlight_trainer.envs.gymnasium.parameters import EnvParameters
 from headlight_trainer.envs.gymnasium.scores import Endings
 from headlight_trainer.envs.pettingzoo.roles import Role, RoleRules, Roles
@@ -24,8 +24,7 @@ from headlight_trainer.envs.steps import Actions, Steps
 from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_xorg.errors import HeadlightError
 
-_MOST_EMPTY_RESETS = 100
-_MOST_REMEMBERED_ROLES = 10_000
+_MAX_EMPTY_RESETS = 100
 
 
 @dataclass(slots=True)
@@ -53,7 +52,7 @@ class MultiAgentBatch(EnvBatch):
         super().__init__(factory, envs, parameters)
         self._rules = rules
         self._roles: Roles | None = None
-        self._role_of: dict[Hashable, Role] = {}
+        self._role_of: dict[Hashable, Role] = {}  # of the agents that are listed
         self._first_agents: dict[str, Hashable] = {}  # by behavior
         self._group_numbers: dict[tuple[str, str | None], int] = {}
         self._grouped_ids: set[str] = set()
@@ -82,18 +81,23 @@ class MultiAgentBatch(EnvBatch):
         by_copy: list[dict[Hashable, Any]] = [{} for _ in self.envs]
         for behavior_id, entries in self._deciding.items():
             codec = self.behaviors[entries[0].role.behavior].codec
-            chosen = codec.single_actions(actions[behavior_id])
+            chosen = codec.actions.single(actions[behavior_id])
             for entry, action in zip(entries, chosen, strict=True):
                 by_copy[entry.copy][entry.agent] = action
         self._ended.clear()
         self._deciding.clear()
         for index, own in enumerate(by_copy):
-            if not self._advance(index, own):
-                self._end_the_absent(index, present=())
-                self._restart(index)
+            try:
+                if not self._advance(index, own):
+                    self._end_the_absent(index, present=())
+                    self._restart(index)
+            except Exception as error:
+                self._restart_copy(index, error)
 
     def write(self, writer: StepWriter) -> list[Steps]:
-        frames = [self._frame(env) for env in self.envs] if self.factory.renders else None
+        frames = (
+            [check_frame(env, env.render()) for env in self.envs] if self.factory.renders else None
+        )
         return [
             self._write_behavior(writer, behavior_id, frames)
             for behavior_id in sorted({*self._ended, *self._deciding})
@@ -116,10 +120,9 @@ class MultiAgentBatch(EnvBatch):
         if entry := self._playing[index].pop(agent, None):
             # Some environments reuse their observation's memory at the reset that follows.
             entry.obs = copy.deepcopy(entry.obs if obs is None else obs)
-            entry.reward, entry.info = (
-                check_reward(self.envs[index], reward),
-                dict(_as_mapping(info)),
-            )
+            entry.reward = check_reward(self.envs[index], reward)
+            mask = (entry.info if obs is None else _as_mapping(info)).get(MASK)
+            entry.info = {**_as_mapping(info), MASK: copy.deepcopy(mask)}
             entry.terminated = bool(terminated)
             self._ended[entry.role.behavior_id].append(entry)
 
@@ -128,15 +131,26 @@ class MultiAgentBatch(EnvBatch):
             self._end(index, agent, None, 0.0, None, terminated=False)
 
     def _restart(self, index: int, seed: int | None = None) -> None:
-        for _ in range(_MOST_EMPTY_RESETS):
-            arguments = self.parameters.prepare(self.envs[index])
-            if self._start(index, arguments if seed is None else arguments | {"seed": seed}):
+        for _ in range(_MAX_EMPTY_RESETS):
+            if self._start(index, self._reset_arguments(index, seed)):
                 return
             seed = None
         raise HeadlightError(
             f"{type(self.envs[index].unwrapped).__name__}.reset() leaves no agent to act. It must "
             "fill self.agents, and give each of those an observation."
         )
+
+    def _restart_copy(self, index: int, error: Exception) -> None:
+        seed = self._replace_copy(index, error)
+        for entry in self._playing[index].values():
+            self._abandoned.append((entry.role.behavior_id, entry.id))
+            self.behaviors[entry.role.behavior].scorekeeper.forget_game((index, entry.agent))
+        self._playing[index].clear()
+        for behavior_id, entries in list(self._deciding.items()):
+            entries[:] = [entry for entry in entries if entry.copy != index]
+            if not entries:
+                del self._deciding[behavior_id]
+        self._restart(index, seed)
 
     def _role(self, index: int, agent: Hashable) -> Role:
         if agent in self._role_of:
@@ -145,10 +159,10 @@ class MultiAgentBatch(EnvBatch):
         if self._roles is None:
             known = getattr(env, "possible_agents", env.agents)
             self._check_kinds([env.observation_space(each) for each in known])
-            self._roles = Roles(self._rules, env, known)
-        role = self._roles.of(agent)
+            self._roles = Roles(self._rules, env, known, self.factory.saved_spaces)
+        role = self._roles.of(agent, (each.role for each in self._playing[index].values()))
         self._admit(env, agent, role)
-        if len(self._role_of) < _MOST_REMEMBERED_ROLES:
+        if str(agent) in self._roles.listed:
             self._role_of[agent] = role
         return role
 
@@ -157,24 +171,23 @@ class MultiAgentBatch(EnvBatch):
         if role.group is not None:
             self._grouped_ids.add(role.behavior_id)
         if behavior := self.behaviors.get(role.behavior):
-            codec = self._codec(observed, chosen, kinds=behavior.codec.kinds)
-            if chosen != behavior.codec.action_space or not _read_alike(codec, behavior.codec):
+            codec = behavior.codec
+            if chosen != codec.action_space or not (
+                observed is codec.observation_space
+                or _read_alike(self._codec(observed, chosen), codec)
+            ):
                 raise HeadlightError(
                     f"The agents '{self._first_agents[role.behavior]}' and '{agent}' share the "
                     f"behavior '{role.behavior}', but their spaces differ. Give them different "
                     "behaviors in gym_settings.agents."
                 )
             return
-        kinds = self.factory.options.get("observations", {})
-        if isinstance(observed, spaces.Dict) and "action_mask" in observed.spaces:
-            declared = dict.fromkeys(observed.spaces, kinds) if isinstance(kinds, str) else kinds
-            kinds = {**declared, "action_mask": "mask"}
         self._first_agents[role.behavior] = agent
         self.behaviors[role.behavior] = BehaviorWriter(
             role.behavior,
-            self._codec(observed, chosen, kinds=kinds),
+            self._codec(observed, chosen),
             self.factory,
-            frame=self._frame(env) if self.factory.renders else None,
+            frame=check_frame(env, env.render()) if self.factory.renders else None,
             tag_prefix=f"Info/{role.behavior}/",
         )
 
@@ -199,7 +212,10 @@ class MultiAgentBatch(EnvBatch):
             endings,
             in_groups=behavior_id in self._grouped_ids,
         )
-        behavior.write_masks(steps, obs[len(ended) :], [entry.info for entry in deciding])
+        mask_in = behavior.codec.mask_in
+        behavior.write_masks(
+            steps, [None if e.terminated else mask_in(e.obs, e.info) for e in entries]
+        )
         if steps.groups:
             steps.groups.id[:] = [self._group_id(entry) for entry in entries]
             steps.groups.reward[:] = 0  # PettingZoo pays only agents
@@ -212,10 +228,6 @@ class MultiAgentBatch(EnvBatch):
             return 0
         key, numbers = (entry.role.behavior_id, entry.role.group), self._group_numbers
         return 1 + numbers.setdefault(key, len(numbers)) * len(self.envs) + entry.copy
-
-    @staticmethod
-    def _frame(env: Any) -> np.ndarray:
-        return check_frame(env, env.render())
 
 
 def _as_mapping(info: Any) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from headlight_trainer.envs.python.placement import (
     affordable_cores,
     lay_out,
 )
+from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Aggregation, Stat
 from headlight_trainer.envs.worker.channel import WorkerChannel
 from headlight_trainer.envs.worker.step_writer import StepWriter
@@ -111,9 +112,14 @@ class PythonBackend(EnvBackend):
     def title(self, worker: int) -> str:
         return f"Environment {worker}"
 
+    def for_policies(self, specs: Iterable[BehaviorSpec]) -> Self:
+        saved = {**self.factory.saved_spaces, **{spec.name: spec.spaces or {} for spec in specs}}
+        state = next(filter(None, (each.get("wrappers") for each in saved.values())), {})
+        return replace(self, factory=replace(self.factory, saved_spaces=saved, wrapper_state=state))
+
     def for_evaluation(self) -> Self:
         options = {**self.factory.options, "end_on_life_loss": False}
-        return replace(self, factory=replace(self.factory, options=options))
+        return replace(self, factory=replace(self.factory, options=options, evaluates=True))
 
     def with_rendered_frames(self) -> Self:
         return replace(self, factory=replace(self.factory, renders=True))
@@ -129,7 +135,7 @@ class PythonBackend(EnvBackend):
                     raise
             measured: Measurement = pickle.loads(out.read_bytes())
         factory = replace(self.factory, reports_episodes=measured.reports_episodes)
-        return replace(self, factory=factory, measured=measured)
+        return replace(self, factory=factory, measured=measured).for_policies(measured.specs)
 
     def place(self, envs: int, cores: float, asked: str) -> Placement:
         if (measured := self.measured) is None:
@@ -158,6 +164,7 @@ class PythonBackend(EnvBackend):
         samplers = launch.command.parameters if launch.command else self.samplers
         with closing(open_batch(self.factory, seeds, samplers, self.rules)) as batch:
             while True:
+                batch.report(writer)
                 batch.write(writer)
                 actions, command = yield
                 if command:

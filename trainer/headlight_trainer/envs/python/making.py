@@ -13,8 +13,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.wrappers import AddRenderObservation, TimeLimit
 
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
+from headlight_trainer.envs.gymnasium.checks import is_raised_by_library
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
-from headlight_trainer.envs.gymnasium.mistakes import is_raised_by_library
 from headlight_trainer.envs.gymnasium.parameters import EnvParameters, Samplers, layers_of
 from headlight_trainer.envs.gymnasium.single import SingleEnvBatch
 from headlight_trainer.envs.gymnasium.wrappers import ActionRepeat
@@ -40,12 +40,14 @@ def open_batch(
 ) -> EnvBatch:
     """Make and reset a copy for each seed. A batch whose size is its own has that size instead."""
     parameters = EnvParameters(samplers or {}, seeds[0])
+    factory.seed_process(seeds[0])  # and again below, as each stage may load torch
     folder = _folder_after_import(factory.name, Path.cwd())
 
     def make() -> Any:
         os.chdir(folder)  # so that one copy's chdir does not move the next one's start
         return make_env(factory, len(seeds), seeds[0])
 
+    factory.seed_process(seeds[0])
     first = make()
     batch: EnvBatch
     if core_of(first) is not None:
@@ -63,6 +65,8 @@ def open_batch(
             batch = ParallelEnvBatch(factory, envs, parameters, rules or RoleRules())
         else:
             batch = SingleEnvBatch(factory, envs, parameters)
+    batch.make_copy = make
+    factory.seed_process(seeds[0])
     batch.reset(seeds)
     return batch
 

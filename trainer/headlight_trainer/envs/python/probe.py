@@ -95,7 +95,7 @@ def _describe(batch: EnvBatch) -> Measurement:
         fps = DECISIONS_PER_S
     memory = psutil.Process().memory_info()
     measured = Measurement(
-        tuple(behavior.spec for behavior in behaviors),
+        tuple(behavior.spec_as_seen for behavior in behaviors),
         step_s=None,
         draws=bool(_GRAPHICS_LIBRARY.search(Path("/proc/self/maps").read_text())),
         reports_episodes=any(behavior.scorekeeper.reports_episodes for behavior in behaviors),
@@ -156,7 +156,8 @@ def _hints(batch: EnvBatch) -> Iterator[str]:
     for behavior in batch.behaviors.values():
         for keys, space in parts_of(behavior.codec.observation_space):
             if not declared_kind(keys, options.get("observations", {})):
-                yield from _doubts(name_of(keys), space, behavior.codec.kinds[name_of(keys)])
+                kinds = (behavior.spec_as_seen.spaces or {})["kinds"]
+                yield from _doubts(name_of(keys), space, kinds[name_of(keys)])
 
 
 def _doubts(name: str, space: spaces.Space[object], kind: str) -> Iterator[str]:
@@ -172,7 +173,9 @@ def _doubts(name: str, space: spaces.Space[object], kind: str) -> Iterator[str]:
         yield f"{subject} is left out, since a {type(space).__name__} has no fixed size."
     elif isinstance(space, spaces.Box):
         is_pixels = space.low.min() >= -1 and space.high.max() <= 255
-        if kind == "image" and not is_pixels:
+        if kind == "grid" and space.dtype == np.uint8 and space.high.max() == 255:
+            yield f"{subject} is read as a grid of labels. For a camera, set {advice('image')}."
+        elif kind == "image" and not is_pixels:
             yield f"{subject} is read as an image. If it is a table, set {advice('vector')}."
         elif kind == "vector" and len(space.shape) == 2 and min(space.shape) >= _SMALLEST_MAP_SIDE:
             yield f"{subject} is flattened. If it is a depth map, set {advice('image')}."

@@ -9,9 +9,9 @@ import numpy as np
 from headlight_trainer.envs.arrays import cast, is_tensor, library_of, to_numpy
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
 from headlight_trainer.envs.gymnasium.behavior_writer import BehaviorWriter
+from headlight_trainer.envs.gymnasium.checks import check_frame, check_reset
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.infos import Numbers, numbers_of_batch, numbers_of_each
-from headlight_trainer.envs.gymnasium.mistakes import check_frame, check_reset
 from headlight_trainer.envs.gymnasium.parameters import EnvParameters
 from headlight_trainer.envs.gymnasium.scores import Endings
 from headlight_trainer.envs.steps import Actions, Steps

@@ -15,11 +15,11 @@ from headlight_trainer.config.stored import read_stored
 from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
+from headlight_trainer.envs.gymnasium.wrappers import restore_wrapper_state
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.worker.shared_buffer import SharedBuffer
 from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_trainer.models.actor import Actor, ActorState
-from headlight_trainer.runners.evaluation.sensor_codec import SensorCodec
 from headlight_trainer.runners.evaluation.sources import open_source
 from headlight_xorg.errors import HeadlightError
 
@@ -29,7 +29,7 @@ class TrainedPolicy:
 
     def __init__(self, actor: Actor, spaces: Mapping[str, Any] | None) -> None:
         self._actor = actor
-        self._codec = SpaceCodec.from_json(spaces) if spaces else SensorCodec(actor.spec)
+        self._codec = SpaceCodec.from_json(spaces) if spaces else SpaceCodec.of_sensors(actor.spec)
         self.behavior = actor.spec.name
         self.observation_space = self._codec.observation_space
         self.action_space = self._codec.action_space
@@ -76,12 +76,17 @@ class TrainedPolicy:
 
 
 def load(
-    path: str | os.PathLike[str], behavior: str | None = None, *, best: bool = False
+    path: str | os.PathLike[str],
+    behavior: str | None = None,
+    *,
+    best: bool = False,
+    env: Any = None,
 ) -> TrainedPolicy:
     """Load a policy from a run's folder, a checkpoint or an ONNX file.
 
     A run with several behaviors needs one's name. `best` takes its best checkpoint, and not the
-    latest. A checkpoint that names the user's own encoder or algorithm imports it.
+    latest. A checkpoint that names the user's own encoder or algorithm imports it. Wrappers of `env`
+    such as NormalizeObservation get the statistics that they had in training, frozen.
     """
     source = open_source(Path(path), warnings.warn, best)
     if behavior is None and len(source.specs) == 1:
@@ -90,6 +95,15 @@ def load(
         names = ", ".join(map(repr, source.specs))
         raise HeadlightError(f"{path} holds {names}. Pass one of these as `behavior`.")
     spec = source.specs[behavior]
+    missing = state = (spec.spaces or {}).get("wrappers", {})
+    if env is not None:
+        missing = restore_wrapper_state(env, state, freeze=True)
+    if needed := [name for name in missing if not name.endswith("return_rms")]:
+        warnings.warn(
+            f"This policy needs observations normalized by {', '.join(needed)}. Wrap your "
+            "environment as for training, and restore those with headlight.load(..., env=env).",
+            stacklevel=2,
+        )
     live = None if spec.spaces else _spec_of_environment(source.configuration)
     actor = (live and source.actor(behavior, live)) or source.actor(behavior)
     assert actor
@@ -103,7 +117,8 @@ def _spec_of_environment(stored: Path | None) -> BehaviorSpec | None:
         return None
     from headlight_trainer.envs.python.making import open_batch
 
-    factory = EnvFactory(str(env), Request(stored).resolve().gym_settings.model_dump())
+    options = Request(stored).resolve().gym_settings.model_dump()
+    factory = EnvFactory(str(env), options, saved_spaces={"": {}}, seeds_globals=False)
     try:
         with (
             contextlib.chdir(Path.cwd()),
