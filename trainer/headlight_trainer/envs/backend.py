@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.envs.spec import BehaviorSpec
@@ -28,6 +28,7 @@ class Launch:
     log: Path
     command: EnvCommand | None = None
     check_cameras: bool = True
+    wrapper_state: dict[str, Any] | None = None  # the latest, for a worker that is restarted
 
 
 class Placement(NamedTuple):

@@ -112,6 +112,7 @@ class WorkerPool:
         self._messages: dict[int, StepMessage] = {}  # of those that arrived with more than steps
         self._unanswered: set[int] = set()
         self._lost: list[int] = []
+        self._wrapper_state: dict[str, Any] | None = None
         self._standing_command: EnvCommand | None = None
         self._unsent_commands: dict[int, EnvCommand] = {}
         self._games: dict[int, EnvCommand] = {}  # the last that `start_games` gave each worker
@@ -293,7 +294,15 @@ class WorkerPool:
         command = self._games.get(worker, self._standing_command)
         if command and command.seed is not None:
             seed = command.seed
-        return Launch(worker, settings.workers, seed, logs[-1], command, settings.check_cameras)
+        return Launch(
+            worker,
+            settings.workers,
+            seed,
+            logs[-1],
+            command,
+            settings.check_cameras,
+            self._wrapper_state,
+        )
 
     def _listen(self, wait_s: float) -> None:
         delivered, senders = self._transport.poll(wait_s)
@@ -337,7 +346,8 @@ class WorkerPool:
             polled.announced += [(worker, block.spec) for block in message.new_blocks]
             polled.stats += message.stats
             polled.stats_by_worker[worker] = message.stats
-            polled.wrapper_state = message.wrapper_state or polled.wrapper_state
+            if message.wrapper_state:
+                polled.wrapper_state = self._wrapper_state = message.wrapper_state
             for failure in message.failures:
                 title = f"A copy in {self._backend.title(worker)}"
                 self._count_failure(worker, failure, title, self._working_since[worker])

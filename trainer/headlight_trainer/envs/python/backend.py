@@ -162,7 +162,9 @@ class PythonBackend(EnvBackend):
         own = range(launch.worker, self.envs, launch.workers)
         seeds = [launch.seed * self.envs + index for index in own]
         samplers = launch.command.parameters if launch.command else self.samplers
-        with closing(open_batch(self.factory, seeds, samplers, self.rules)) as batch:
+        state = launch.wrapper_state or self.factory.wrapper_state
+        factory = replace(self.factory, wrapper_state=state)
+        with closing(open_batch(factory, seeds, samplers, self.rules)) as batch:
             while True:
                 batch.report(writer)
                 batch.write(writer)

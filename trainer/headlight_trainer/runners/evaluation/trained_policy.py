@@ -85,8 +85,8 @@ def load(
     """Load a policy from a run's folder, a checkpoint or an ONNX file.
 
     A run with several behaviors needs one's name. `best` takes its best checkpoint, and not the
-    latest. A checkpoint that names the user's own encoder or algorithm imports it. Wrappers of `env`
-    such as NormalizeObservation get the statistics that they had in training, frozen.
+    latest. A checkpoint that names the user's own encoder or algorithm imports it. In `env`,
+    wrappers such as NormalizeObservation get the statistics that they had in training, frozen.
     """
     source = open_source(Path(path), warnings.warn, best)
     if behavior is None and len(source.specs) == 1:
