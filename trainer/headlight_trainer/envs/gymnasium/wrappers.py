@@ -1,6 +1,7 @@
 """Masks and statistics that wrappers hold, and the one wrapper that Gymnasium lacks."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -43,7 +44,7 @@ def find_mask_method(env: Any) -> Callable[[], Any] | None:
         if callable(vars(layer).get("action_masks", getattr(type(layer), "action_masks", None))):
             return layer.action_masks
         if _copies_have(layer, "action_masks"):
-            return lambda batch=layer: np.array(list(map(np.hstack, batch.call("action_masks"))))
+            return functools.partial(_masks_of_copies, layer)
     return None
 
 
@@ -92,6 +93,10 @@ def _running_moments(env: Any) -> Iterator[tuple[str, Any, Any]]:
                     owner += "'"
                 names.add(name)
                 yield name, layer, value
+
+
+def _masks_of_copies(batch: Any) -> np.ndarray:
+    return np.array([np.hstack(mask) for mask in batch.call("action_masks")])
 
 
 def _copies_have(layer: Any, name: str) -> bool:

@@ -114,7 +114,7 @@ class PythonBackend(EnvBackend):
 
     def for_policies(self, specs: Iterable[BehaviorSpec]) -> Self:
         saved = {**self.factory.saved_spaces, **{spec.name: spec.spaces or {} for spec in specs}}
-        state = next(filter(None, (each.get("wrappers") for each in saved.values())), {})
+        state: Any = next(filter(None, (each.get("wrappers") for each in saved.values())), {})
         return replace(self, factory=replace(self.factory, saved_spaces=saved, wrapper_state=state))
 
     def for_evaluation(self) -> Self:
