@@ -122,4 +122,6 @@ def test_an_environment_of_the_old_gym_runs_through_shimmy():
             return OBS + 1, 5.0, False, True, {}
 
     assert Played(Old, 1).transitions() == Played(New, 1).transitions() == [(0, 5, 1, False)]
+    gym.register("Old-v0", Old, max_episode_steps=1)
+    assert Played("Old-v0", 1).transitions() == [(0, 5, 1, False)]
     assert Played("gym:MountainCar-v0", 200).scores == [(-200, 200)]

@@ -241,6 +241,8 @@ def _checked(factory: EnvFactory, env: Any, render_mode: str | None) -> Any:
 
 def _from_old_gym(env: Any, render_mode: str | None) -> Any:
     shimmy = import_user_module("shimmy.openai_gym_compatibility", "An environment of the old gym")
+    if type(env).__name__ == "TimeLimit":  # gym's own takes only the results of its own version
+        return TimeLimit(_from_old_gym(env.env, render_mode), env._max_episode_steps)
     for layer in layers_of(env):
         # gym's own checker uses names that numpy 2 has dropped.
         if type(vars(layer).get("env")).__name__ == "PassiveEnvChecker":

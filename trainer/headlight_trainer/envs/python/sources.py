@@ -1,5 +1,6 @@
 """Finds what makes the environment that --env names."""
 
+import contextlib
 import functools
 import importlib.util
 import sys
@@ -81,9 +82,12 @@ def _source_of(found: Any, name: str) -> Source:
 
 
 def _registered(env_id: str) -> Source:
-    """The id's spec, or its maker in PettingZoo's registry, or else the id to complain about."""
+    """The id's spec, or its maker in the old gym or PettingZoo, or else the id to complain about."""
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
+    if gym := sys.modules.get("gym"):
+        with contextlib.suppress(gym.error.Error):
+            return functools.partial(gym.make, gym.spec(env_id).id)
     pettingzoo: Any = sys.modules.get("pettingzoo")
     if hasattr(pettingzoo, "spec"):
         from pettingzoo.env_registry.exceptions import PettingZooRegistryError
