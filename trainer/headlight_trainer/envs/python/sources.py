@@ -82,7 +82,7 @@ def _source_of(found: Any, name: str) -> Source:
 
 
 def _registered(env_id: str) -> Source:
-    """The id's spec, or its maker in the old gym or PettingZoo, or else the id to complain about."""
+    """The id's spec, or its maker in the old gym or PettingZoo, or else the id itself."""
     if env_id in gymnasium.registry:
         return gymnasium.registry[env_id]
     if gym := sys.modules.get("gym"):
