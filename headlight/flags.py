@@ -14,10 +14,10 @@ from headlight_trainer.config.document import quoted
 from headlight_trainer.config.env import EngineSettings, EnvSettings
 from headlight_trainer.config.fields import Section
 from headlight_trainer.config.gym import GymSettings
+from headlight_trainer.config.hints import AMERICAN_SPELLINGS
 from headlight_trainer.config.overrides import parse_assignment
 from headlight_trainer.config.presets import preset_names
 from headlight_trainer.config.resolve import Request
-from headlight_trainer.config.tolerance import AMERICAN_SPELLINGS
 from headlight_trainer.utils.console import Console
 from headlight_xorg.display.select import add_display_arguments
 

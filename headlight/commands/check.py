@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from headlight.flags import parse_run, run_parser
+from headlight.flags import parse_options, request_from, run_parser
 from headlight_trainer.config.writing import to_yaml
 from headlight_trainer.utils.console import Console
 
@@ -15,11 +15,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str]) -> int:
     """Print the config to stdout, and its warnings and the defaults in force to stderr."""
-    request, options = parse_run(make_parser(), argv)
-    console = Console(quiet_stdout=True, quiet=bool(options.quiet))
-    for warning in request.warnings():
-        console.warn(warning)
-    for note in request.notes():
-        console.say(note)
-    print(to_yaml(request.resolve()), end="")
+    options = parse_options(make_parser(), argv)
+    request, console = request_from(options), Console(quiet_stdout=True, quiet=bool(options.quiet))
+    config = request.resolve(warn=console.warn)
+    console.say(request.describe_defaults(config))
+    print(to_yaml(config), end="")
     return 0

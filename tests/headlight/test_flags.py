@@ -70,7 +70,7 @@ def test_switches_have_both_spellings_and_those_that_are_on_can_be_turned_off(ru
         (["hyperparameters.lerning_rate=1"], "Did you mean 'learning_rate'?"),
         (["hyperparameters.beta=high"], "--set hyperparameters.beta is 'high', but must be a"),
         (["hyperparameters=1"], "holds keys"),
-        (["max_steps.limit=1"], "'max_steps' is one value"),
+        (["max_steps.limit=1"], "must be a valid integer"),
         (["behaviors.Bacon.max_steps=1"], "Did you mean 'Beacon'?"),
         (["gym_settings.wrappers=[a"], "not valid YAML"),
         (["max_steps"], "write KEY=VALUE"),

@@ -114,6 +114,67 @@ def test_initialize_from_takes_the_weights_and_starts_at_step_0(runs):
     torch.testing.assert_close(runs.checkpoint().parts["policy"], first.parts["policy"])
 
 
+@pytest.fixture
+def cartpole(runs):
+    shutil.copytree(ROOT / "tests/fixtures/format-2/ppo", runs.run)
+    return runs
+
+
+@pytest.mark.parametrize("source", ["./results/ppo/", "ppo/CartPole-v1/best.pt"])
+def test_initialize_from_takes_a_path_and_a_sibling_tasks_policy(cartpole, source):
+    policy = cartpole.checkpoint("CartPole-v1").parts["policy"]
+    start = "--initialize-from", source, "--max-steps", 1, "--frame-stack", 2
+    network = cartpole.checkpoint("CartPole-v1").settings["network_settings"]
+    cartpole.train(
+        cartpole.config(network_settings=network), "--env=CartPole-v0", "--run-id=b", *start
+    )
+    cartpole.run, key = cartpole.run.with_name("b"), "backbone.layers.0.weight"
+    weights = cartpole.checkpoint("CartPole-v0").parts["policy"][key]
+    torch.testing.assert_close(weights, policy[key], atol=0.1 if "best" in source else 0, rtol=0)
+
+
+def test_a_resume_in_another_environment_is_refused_before_anything_changes(cartpole):
+    before = cartpole.files()
+    error = cartpole.refused("--resume", "--env", "CartPole-v0", "--max-steps", 20_000)
+    assert "--initialize-from" in error
+    assert {
+        path: data for path, data in cartpole.files().items() if "Player" not in path.name
+    } == before
+
+
+LEVELS = """
+import gymnasium, numpy as np
+
+class Levels(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        with open("levels.txt", "a") as file:
+            print(self.np_random.integers(10**12), file=file)
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        return np.zeros(1, "f"), 0.0, True, False, {}
+
+class Enough:
+    def on_turn(self, run):
+        if run.steps["Levels"] >= 20:
+            run.stop()
+"""
+
+
+def test_a_run_that_stopped_early_stays_finished_and_goes_on_with_new_levels(runs):
+    (runs.folder / "levels_to_resume.py").write_text(LEVELS)
+    log = runs.folder / "levels.txt"
+    runs.train("--env", "levels_to_resume:Levels", "--set", "callbacks=[levels_to_resume:Enough]")
+    before, first = runs.files(), set(log.read_text().split())
+    assert "stopped it early" in runs.train("--resume-if-exists").out and runs.files() == before
+    log.unlink()
+    assert "seed was" not in runs.train("--resume", "--set", "callbacks=[]", "--max-steps", 60).out
+    assert runs.checkpoint("Levels").step >= 60 and first.isdisjoint(log.read_text().split())
+
+
 def test_inference_acts_past_max_steps_and_changes_no_model(runs):
     arguments, before = trained(runs), runs.files()
     trainer = runs.start(*arguments, "--resume", "--inference")
@@ -150,7 +211,8 @@ def test_a_run_of_format_1_with_every_optional_part_resumes_whole(runs):
     assert runs.command("eval", "poca", "--display", "none", "--env", build).code == 0
     arguments = runs.run / "configuration.yaml", "--env", build, "--resume"
     result = runs.train(*arguments, "--max-steps", saved.step + 1)
-    assert "Warning" not in result.err and "lesson 1 of" in result.out
+    assert result.err.count("Warning") == result.err.count("made no update")
+    assert "lesson 1 of" in result.out
     resumed = runs.checkpoint().parts
     for name in saved.parts.keys() - {"summary", "self_play", "lessons"}:
         torch.testing.assert_close(resumed[name], saved.parts[name])
@@ -168,7 +230,8 @@ def test_runs_of_format_2_act_as_their_models_and_resume_whole(runs, run, behavi
     np.testing.assert_allclose(policy.predict(obs)[0], model.predict(obs)[0], atol=1e-5)
     assert headlight.load(runs.run, best=True).behavior == behavior
     result = runs.train("--run-id", run, "--resume", "--max-steps", saved.step + 1)
-    assert "Warning" not in result.err and ("replay resumes" in result.out) == (run == "sac")
+    assert result.err.count("Warning") == result.err.count("made no update")
+    assert ("replay resumes" in result.out) == (run == "sac")
     resumed = runs.checkpoint(behavior).parts
     for name in saved.parts.keys() - {"summary", "reward_scale"}:
         torch.testing.assert_close(resumed[name], saved.parts[name])

@@ -1,6 +1,9 @@
 import shutil
+import zipfile
+from collections import deque
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -166,3 +169,39 @@ def test_inspect_shows_the_whole_run_and_imports_none_of_its_code(runs, run):
     ):
         assert expected in shown
     assert not (runs.folder / "imported").exists()
+
+
+def test_a_users_state_comes_back_or_is_refused_when_it_is_saved(tmp_path):
+    checkpoint, path = trainer_of().checkpoint(), tmp_path / "checkpoint.pt"
+    checkpoint.parts["mine"] = {
+        "rates": [np.cos(1), np.int32(3)],
+        "counts": np.arange(3),
+        "recent": deque([np.float32(2)], 5),
+        "mask": torch.tensor(-np.inf),
+    }
+    path.write_bytes(checkpoint.to_bytes())
+    mine = read_checkpoint(path).parts["mine"]
+    assert mine["rates"] == [np.cos(1), 3] and mine["mask"] == -np.inf
+    assert isinstance(mine["counts"], np.ndarray) and mine["counts"].tolist() == [0, 1, 2]
+    assert (mine["recent"], mine["recent"].maxlen) == (deque([2]), 5)
+    checkpoint.parts["mine"]["folder"] = tmp_path
+    with pytest.raises(HeadlightError, match=r"cannot hold mine\.folder"):
+        checkpoint.to_bytes()
+
+
+def test_numpy_numbers_that_format_2_wrote_are_read(tmp_path):
+    contents = torch.load(path := save(tmp_path / "checkpoint.pt", 1))
+    contents["parts"]["mine"] = {"rate": np.float64(0.5), "count": np.int64(2)}
+    torch.save(contents, path)
+    assert read_checkpoint(path).parts["mine"] == {"rate": 0.5, "count": 2}
+
+
+@pytest.mark.parametrize(
+    ("member", "expected"),
+    [("obs.npy", "not a headlight checkpoint"), ("_stable_baselines3_version", "can be cloned")],
+)
+def test_an_intact_archive_of_another_kind_is_not_called_damaged(tmp_path, member, expected):
+    with zipfile.ZipFile(tmp_path / "other.zip", "w") as archive:
+        archive.writestr(member, "2")
+    with pytest.raises(HeadlightError, match=expected):
+        read_checkpoint(tmp_path / "other.zip")

@@ -52,8 +52,9 @@ def test_a_file_keeps_its_meaning_unless_it_asks_for_our_defaults(request_for):
     assert (
         plain == request_for(*GYM, "--max-steps=7", "--preset=mlagents").resolve().default_settings
     )
-    assert "add 'preset: auto'" in request_for(*GYM, text=text).notes()[0]
-    assert "chosen for CartPole-v1" in request_for(*GYM).notes()[0]
+    for given, note in ((text, "add 'preset: auto'"), (None, "chosen for CartPole-v1")):
+        request = request_for(*GYM, text=given)
+        assert note in request.describe_defaults(request.resolve())
 
 
 def test_each_behavior_gets_the_preset_of_its_own_trainer(request_for):
@@ -158,6 +159,46 @@ def test_only_a_resume_with_no_config_reads_the_stored_one(request_for, tmp_path
     assert with_config.resolve().env_settings.env_path is None
     in_editor = request_for("--run-id", "mine", "--resume", "--env", "editor").resolve()
     assert in_editor.env_settings == Request({}).resolve().env_settings
+
+
+@pytest.mark.parametrize("preset", ["auto", "efficient"])
+def test_presets_read_numbers_however_they_are_written(request_for, preset):
+    plain, *others = (
+        request_for(*GYM, "--preset", preset, "--num-envs", count, "--max-steps", steps).resolve()
+        for count, steps in (("1000", "20000"), ("1e3", "2e4"), ("1,000", "20_000"))
+    )
+    assert others == [plain, plain]
+
+
+@pytest.mark.parametrize("preset", ["auto", "efficient", "atari"])
+def test_a_resumed_run_keeps_the_defaults_that_it_was_made_with(request_for, tmp_path, preset):
+    text = f"preset: {preset}\ndefault_settings: {{keep_checkpoints: 2}}"
+    stored = yaml.safe_load(to_yaml(request_for(*GYM, "--seed=7", text=text).resolve()))
+    cart = stored["behaviors"]["Cart"] = stored.pop("default_settings")
+    stored["env_settings"]["num_envs"], cart["hyperparameters"]["learning_rate"] = 3, 0.123
+    cart["reward_signals"]["rnd"], cart["keep_checkpoints"] = {}, 9
+    del cart["network_settings"]["normalize"]  # as if this key were newer than the run
+    store(tmp_path, stored)
+    config = request_for(*GYM, "--run-id=mine", "--resume", text=text).resolve()
+    settings = config.settings_of("Cart")
+    assert (settings.hyperparameters.learning_rate, settings.keep_checkpoints) == (0.123, 2)
+    assert (config.env_settings.num_envs, config.env_settings.seed) == (3, 7)
+    assert list(settings.reward_signals.named) == ["extrinsic"]
+    alone = request_for("--run-id=mine", "--resume").resolve().settings_of("Cart")
+    assert not (settings.network_settings.normalize or alone.network_settings.normalize)
+
+
+def test_a_deleted_key_is_dropped_from_stored_settings_and_warned_of_in_a_config(
+    request_for, tmp_path, monkeypatch
+):
+    for module in ("stored", "tolerance"):
+        keys = ("torch_settings.gone", "hyperparameters.gone")
+        monkeypatch.setattr(f"headlight_trainer.config.{module}.DELETED_KEYS", keys)
+    values = {"torch_settings": {"gone": 1}, "behaviors": {"A": {"hyperparameters": {"gone": 1}}}}
+    store(tmp_path, values)
+    assert request_for("--run-id=mine", "--resume").warnings() == []
+    warnings = request_for(text=yaml.safe_dump(values)).warnings()
+    assert len(warnings) == 2 and all("earlier release" in each for each in warnings)
 
 
 def test_the_demo_fills_the_cores_unless_it_must_repeat_or_has_a_config(request_for):

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import yaml
+from pydantic import ValidationError
 
 from headlight_trainer.checkpoints.layout import BEST, LATEST, PREVIOUS
 from headlight_trainer.checkpoints.migration import FORMAT_VERSION, migrate
@@ -22,9 +23,17 @@ from headlight_trainer.checkpoints.mlagents.importer import (
     Importer,
     is_from_mlagents,
 )
-from headlight_trainer.config.stored import CONFIGURATION
+from headlight_trainer.checkpoints.plain_state import (
+    from_plain,
+    numpy_numbers,
+    tensors_in,
+    to_plain,
+)
+from headlight_trainer.config.behavior import BehaviorSettings
+from headlight_trainer.config.stored import CONFIGURATION, upgraded
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.models.onnx.metadata import spec_from_dict
+from headlight_trainer.utils.mappings import describe_changes
 from headlight_xorg.errors import HeadlightError
 from headlight_xorg.system.redaction import REDACTED, redacted, restored
 
@@ -72,15 +81,42 @@ class Checkpoint:
         again = _imported(_load(self.path), self.path, live.stacked_sensors)
         return replace(again, spec=live) if again.spec.fits(live) else self
 
+    def behavior_settings(self) -> BehaviorSettings:
+        """The settings that it was trained with. A user's own algorithm is imported."""
+        try:
+            return BehaviorSettings.model_validate(upgraded(self.settings))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise HeadlightError(
+                f"{self.path} has settings that this headlight cannot use "
+                f"({'.'.join(map(str, problem['loc']))}: {problem['msg']})."
+            ) from None
+
+    def fitting(self, settings: BehaviorSettings) -> BehaviorSettings:
+        """Return `settings` with the layout that this checkpoint's critic needs."""
+        if self.settings["trainer_type"] != settings.trainer_type:
+            return settings
+        layout = self.settings["network_settings"].get("critic_layout", "headlight")
+        network = settings.network_settings.model_copy(update={"critic_layout": layout})
+        return settings.model_copy(update={"network_settings": network})
+
+    def changes_to(self, settings: BehaviorSettings) -> list[str]:
+        """A phrase for each key of `settings` that was otherwise when this was saved."""
+        saved = self.settings
+        with suppress(HeadlightError):
+            saved = self.behavior_settings().plain()  # a key that is newer had its default
+        return describe_changes(saved | {"init_path": settings.init_path}, settings.plain())
+
     def to_bytes(self) -> bytes:
-        if not _is_finite(self.parts):
+        """The contents of its file. Infinity may be a mask's, so only NaN counts as divergence."""
+        if any(tensor.isnan().any() for tensor in tensors_in(self.parts)):
             raise Diverged(self.spec.name, self.step)
         contents = {
             "format_version": FORMAT_VERSION,
             "step": self.step,
             "spec": dataclasses.asdict(self.spec),
             "settings": redacted(self.settings, variables={}),  # users pass checkpoints on
-            "parts": self.parts,
+            "parts": {name: to_plain(state, name) for name, state in self.parts.items()},
         }
         buffer = io.BytesIO()
         torch.save(contents, buffer)
@@ -102,7 +138,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     try:
         migrate(contents, version)
-        step, settings, parts = contents["step"], contents["settings"], contents["parts"]
+        step, settings, parts = (
+            contents["step"],
+            contents["settings"],
+            from_plain(contents["parts"]),
+        )
         spec = spec_from_dict(contents["spec"])
         kinds = [
             (step, int),
@@ -156,7 +196,7 @@ def _imported(contents: dict[str, Any], path: Path, sensors: tuple[Sensor, ...] 
             f"Cannot read {path}: it is from mlagents-learn, but does not hold the networks that "
             "the ppo, sac and poca trainers of its release 1.1.0 build."
         ) from None
-    if not _is_finite(theirs.parts):
+    if not all(tensor.isfinite().all() for tensor in tensors_in(theirs.parts)):
         raise DamagedCheckpoint(f"Cannot use {path}: its weights are NaN or infinite.")
     return Checkpoint(
         theirs.step, theirs.spec, theirs.settings, theirs.parts, path, (theirs.note,), True
@@ -170,27 +210,25 @@ def _whole_among(paths: list[Path]) -> Iterator[Checkpoint]:
 
 
 def _load(path: Path) -> Any:
-    """Returns None for a whole file that holds more than tensors and plain values."""
+    """Returns None for a whole file that is not torch's, or holds more than plain values."""
     try:
-        # torch.load does not look at the checksums.
         with zipfile.ZipFile(path) as archive:
-            if archive.testzip():
-                raise zipfile.BadZipFile("a checksum is wrong")
-        return torch.load(path, map_location="cpu", weights_only=True)
+            if archive.testzip():  # torch.load does not look at the checksums
+                raise zipfile.BadZipFile
+            names = {Path(name).name for name in archive.namelist()}
+        if "_stable_baselines3_version" in names:
+            raise HeadlightError(
+                f"{path} is a model of Stable-Baselines3, which cannot be imported. Its behavior "
+                "can be cloned from a recording of it: see docs/from-sb3.md."
+            )
+        if "data.pkl" not in names:
+            return None
+        with torch.serialization.safe_globals(numpy_numbers()):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         return None
+    except HeadlightError:
+        raise
     except Exception as error:  # a damaged file can raise nearly anything
-        cause = getattr(error, "strerror", None) or "it is cut off or damaged, or no checkpoint"
+        cause = getattr(error, "strerror", None) or "it is cut off, or is no checkpoint"
         raise DamagedCheckpoint(f"Cannot read {path}: {cause}.") from None
-
-
-def _is_finite(parts: dict[str, Any]) -> bool:
-    return all(tensor.isfinite().all() for tensor in _tensors_in(parts))
-
-
-def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item)

@@ -85,14 +85,6 @@ class RunFolder:
     def saved_behaviors(self) -> list[str]:
         return behaviors_saved_in(self.path)
 
-    def as_before_start(self, path: Path) -> Path:
-        """Where a file or a behavior's folder now is, if --force has set it aside."""
-        inside, whole = self.path.resolve(), path.resolve()
-        if self.files.has_replaced and whole.is_relative_to(inside):
-            aside = self.path / REPLACED / whole.relative_to(inside)
-            return aside if aside.exists() else path
-        return path
-
     def begin(self) -> None:
         """Called once the first behavior is set up, and before anything is written."""
         if not self.is_read_only:

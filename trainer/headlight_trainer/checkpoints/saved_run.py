@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
 
 from headlight_trainer.algorithms.registry import make_policy
 from headlight_trainer.checkpoints.checkpoint import (
@@ -16,8 +15,7 @@ from headlight_trainer.checkpoints.checkpoint import (
 )
 from headlight_trainer.checkpoints.layout import BEST
 from headlight_trainer.checkpoints.location import Location, locate
-from headlight_trainer.config.behavior import BehaviorSettings
-from headlight_trainer.config.stored import CONFIGURATION, upgraded
+from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.policy import Policy
 from headlight_xorg.errors import HeadlightError
@@ -75,14 +73,7 @@ class SavedRun:
                 f"in its ONNX models. Put one of '{behavior}' beside it, or train on in its own "
                 "environment with --resume or --initialize-from."
             )
-        try:
-            settings = BehaviorSettings.model_validate(upgraded(checkpoint.settings))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise HeadlightError(
-                f"{checkpoint.path} has settings that this headlight cannot use "
-                f"({'.'.join(map(str, problem['loc']))}: {problem['msg']})."
-            ) from None
+        settings = checkpoint.behavior_settings()
         policy = make_policy(checkpoint.spec, settings, torch.device("cpu"))
         try:
             policy.load_state_dict(checkpoint.parts["policy"])

@@ -11,7 +11,9 @@ class CheckpointSettings(Section):
 
     results_dir: str = doc(RESULTS_DIR, "The folder that holds runs.")
     run_id: str = doc(RUN_ID, "The name of the run's folder.")
-    initialize_from: str | None = doc(None, "A run id whose weights start this run.")
+    initialize_from: str | None = doc(
+        None, "The id or path of a run, or a checkpoint, whose weights start this run."
+    )
     resume: bool = doc(False, "Continue the run from its newest whole checkpoint.")
     resume_if_exists: bool = doc(False, "Continue the run if there is one, and otherwise start it.")
     force: bool = doc(False, "Start afresh, and move the run that is there to .replaced.")

@@ -9,7 +9,7 @@ from headlight_trainer.config.hyperparameters import OnPolicySettings
 
 _MANY_COPIES = 128
 _STEPS_PER_COPY = 24
-_MOST_DEMO_PLAYERS = 8  # with more, a buffer would hold under 16 steps of each agent
+_MAX_DEMO_PLAYERS = 8  # with more, a buffer would hold under 16 steps of each agent
 
 
 class EnvInfo(NamedTuple):
@@ -50,7 +50,7 @@ class Situation(NamedTuple):
     env: str | None
     env_info: EnvInfo
     num_envs: int | None  # if the user gave a number
-    own: Document  # the user's keys for the behavior, which have not been checked yet
+    own: Document  # the user's keys for the behavior, with typed values
     behavior: BehaviorInfo | None  # None until its first agent appears
 
 
@@ -65,7 +65,7 @@ def gym_num_envs(trainer: str, env_info: EnvInfo) -> int:
 
 def demo_num_envs(env_info: EnvInfo) -> int:
     """The number of the demo's players: one for each core, and one that waits for actions."""
-    return min(env_info.cores + 1, _MOST_DEMO_PLAYERS)
+    return min(env_info.cores + 1, _MAX_DEMO_PLAYERS)
 
 
 def gym_defaults(trainer: str, env_info: EnvInfo, num_envs: int | None = None) -> dict[str, Any]:

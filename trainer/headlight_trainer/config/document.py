@@ -70,13 +70,19 @@ class Document:
             key = self._key_in(section, name, at, origin)
             at = (*at, key)
             if depth == len(path):
+                self._forget(self.get(at), at)
                 section[key] = value
-                self.origins = {p: o for p, o in self.origins.items() if p[:depth] != at}
                 self.origins[at] = origin
             elif self.get(at) is None:
                 section[key] = {}
                 self.origins.setdefault(at, origin)
             section = section[key]
+
+    def _forget(self, value: Any, at: KeyPath) -> None:
+        self.origins.pop(at, None)
+        if isinstance(value, dict | list):
+            for key in value if isinstance(value, dict) else range(len(value)):
+                self._forget(value[key], (*at, key))
 
     def _key_in(self, section: Any, name: str, at: KeyPath, origin: str) -> str | int:
         if isinstance(section, dict):
@@ -104,6 +110,13 @@ def merged(base: Any, own: Any, *, null_wins: bool = False) -> Any:
         switched_off = value is None and key in _OPTIONAL_SECTIONS
         result[key] = None if switched_off else merged(base.get(key), value, null_wins=null_wins)
     return result
+
+
+def with_keys_of(shape: Any, values: Any) -> Any:
+    """Return the part of nested `values` whose keys `shape` has too."""
+    if not (isinstance(shape, dict) and isinstance(values, dict)):
+        return values
+    return {key: with_keys_of(shape[key], value) for key, value in values.items() if key in shape}
 
 
 def parse_value(text: str, origin: str) -> Any:

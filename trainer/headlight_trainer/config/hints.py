@@ -1,10 +1,12 @@
-"""Finds what was meant by a key that is not known where it stands."""
+"""Looks keys up in the config types: their values' types, and what an unknown key may mean."""
 
 import difflib
+import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, get_args, get_origin
+from contextlib import suppress
+from typing import Annotated, Any, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from headlight_trainer.config.algorithms import BUILT_IN, trainer_name, traits_of
 from headlight_trainer.config.behavior import BehaviorSettings
@@ -13,8 +15,34 @@ from headlight_trainer.config.fields import fold_case
 from headlight_trainer.config.parameters import SAMPLERS, CurriculumSettings, Sampler
 from headlight_trainer.config.run import RunConfig
 
+AMERICAN_SPELLINGS = {"dueling": "duelling", "prioritized": "prioritised", "gray": "grey"}
 # difflib's ratio: 'stpes' is 0.8 of 'steps', and 'hidden_layers' 0.64 of 'hidden_units'.
 _MISSPELLED_FROM = 0.75
+
+
+def typed(values: Any, *models: type[BaseModel]) -> dict[str, Any]:
+    """Return a section's keys with the types that the first model which has each gives it.
+
+    A value that is not valid is left out, and reported when the whole config is checked.
+    """
+    result: dict[str, Any] = {}
+    for written, value in values.items() if isinstance(values, dict) else ():
+        key = AMERICAN_SPELLINGS.get(written, written)
+        model = next((each for each in models if key in each.model_fields), None)
+        if model is None or value is None:
+            result[key] = value
+        elif isinstance(value, dict) and (inner := sections_under(model, key)):
+            result[key] = typed(value, *inner)
+        else:
+            with suppress(ValidationError):
+                result[key] = _adapter(model, key).validate_python(value)
+    return result
+
+
+@functools.cache
+def _adapter(model: type[BaseModel], key: str) -> TypeAdapter[Any]:
+    field = model.model_fields[key]
+    return TypeAdapter(Annotated[field.annotation, None, *field.metadata])
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

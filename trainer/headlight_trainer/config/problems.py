@@ -9,15 +9,15 @@ from headlight_trainer.config.document import Document
 from headlight_trainer.config.hints import did_you_mean, key_hint
 from headlight_xorg.errors import HeadlightError
 
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 _NOT_A_SECTION = ("model_type", "dict_type", "model_attributes_type")
 
 
 def describe(error: ValidationError, document: Document) -> HeadlightError:
     """Return one error with a line for each mistake."""
     problems = list(dict.fromkeys(_problem(details, document) for details in error.errors()))
-    if len(problems) > _MOST_SHOWN:
-        problems[_MOST_SHOWN:] = [f"... and {len(problems) - _MOST_SHOWN} more"]
+    if len(problems) > _MAX_SHOWN:
+        problems[_MAX_SHOWN:] = [f"... and {len(problems) - _MAX_SHOWN} more"]
     return HeadlightError("\n".join(problems))
 
 

@@ -86,6 +86,10 @@ class RunConfig(Section):
         config = self.model_copy(update={"behaviors": behaviors})
         return config.with_open(replace(self._open, written=written))
 
+    def updated(self, section: str, **values: Any) -> Self:
+        """Return a copy with other values in one section, such as `env_settings`."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
     @property
     def all_settings(self) -> dict[str, BehaviorSettings]:
         """By behavior, with default_settings under its own name."""

@@ -11,7 +11,7 @@ CONFIGURATION = "configuration.yaml"
 
 # Both tables name a key by its path from a behavior, or from the top level.
 # Keys of earlier releases that no longer exist. Stored settings lose them, and a config is warned.
-DELETED_KEYS: tuple[str, ...] = ()
+DELETED_KEYS: tuple[str, ...] = ("torch_settings.numpy_path",)
 # Newer keys whose default would change an older run, with the value that leaves it as it was.
 EARLIER_VALUES: dict[str, Any] = {}
 
@@ -24,13 +24,15 @@ def read_stored(file: Path) -> Document:
     document.values = upgraded(document.values)
     for root in document.behavior_paths():
         if isinstance(settings := document.get(root), dict):
-            document.get(root[:-1])[root[-1]] = upgraded(settings) | {"init_path": None}
+            settings.pop("init_path", None)
+            document.get(root[:-1])[root[-1]] = upgraded(settings)
     return document
 
 
 def is_complete(behavior: Any) -> bool:
     """Whether a stored behavior has every key, and not only those that its user wrote."""
-    return isinstance(behavior, dict) and behavior.keys() >= {"keep_checkpoints", "threaded"}
+    seldom_set = {"keep_checkpoints", "threaded", "self_play", "behavioral_cloning"}
+    return isinstance(behavior, dict) and behavior.keys() >= seldom_set
 
 
 def upgraded(settings: dict[str, Any]) -> dict[str, Any]:

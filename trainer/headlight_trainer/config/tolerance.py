@@ -5,10 +5,8 @@ mlagents-learn lets through.
 """
 
 from headlight_trainer.config.document import Document, KeyPath
-from headlight_trainer.config.hints import is_misspelled, key_hint
+from headlight_trainer.config.hints import AMERICAN_SPELLINGS, is_misspelled, key_hint
 from headlight_trainer.config.stored import DELETED_KEYS
-
-AMERICAN_SPELLINGS = {"dueling": "duelling", "prioritized": "prioritised", "gray": "grey"}
 
 # mlagents-learn 1.1.0 does not check the keys of these sections, nor those of a sampler.
 _UNCHECKED_SECTIONS = (
@@ -54,7 +52,7 @@ def tolerate(document: Document, path: KeyPath, section_keys: list[str]) -> bool
 
 def _is_let_through(document: Document, path: KeyPath) -> bool:
     section = path[:-1]
-    if section in document.behavior_paths():
+    if section == ("default_settings",) or (len(section) == 2 and section[0] == "behaviors"):
         return path[-1] == "framework"
     is_sampler = {"sampler_type", "sampler_parameters"} <= document.get(section).keys()
     return is_sampler or bool(section and section[-1] in _UNCHECKED_SECTIONS)

@@ -5,9 +5,10 @@ from typing import Any
 
 import yaml
 
-from headlight_trainer.config.document import QuotedText
+from headlight_trainer.config.behavior import BehaviorSettings
+from headlight_trainer.config.document import QuotedText, with_keys_of
+from headlight_trainer.config.hints import typed
 from headlight_trainer.config.run import RunConfig
-from headlight_trainer.config.tolerance import AMERICAN_SPELLINGS
 
 _TEXT = "tag:yaml.org,2002:str"
 
@@ -49,15 +50,8 @@ def to_yaml(config: RunConfig, *, keeps_open: bool = False) -> str:
     if keeps_open:
         for (*above, name), own in config.open_sections.items():
             sections = values["behaviors"] if above else values
-            sections[name] = _with_keys_of(own or {}, sections[name])
+            sections[name] = with_keys_of(typed(own, BehaviorSettings), sections[name])
     return yaml.dump(values, Dumper=_TypedDumper, sort_keys=False, allow_unicode=True)
-
-
-def _with_keys_of(written: Any, checked: Any) -> Any:
-    if not (isinstance(written, dict) and isinstance(checked, dict)):
-        return checked
-    spelled = {AMERICAN_SPELLINGS.get(key, key): value for key, value in written.items()} | written
-    return {k: _with_keys_of(spelled[k], value) for k, value in checked.items() if k in spelled}
 
 
 def written_yaml(values: dict[str, Any]) -> str:

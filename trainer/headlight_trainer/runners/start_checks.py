@@ -1,14 +1,16 @@
 """What is checked and said about an existing run before training starts in its folder."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from headlight_trainer.checkpoints.layout import read_status
 from headlight_trainer.checkpoints.run_folder import RunFolder
 from headlight_trainer.config.env_names import DEMO
-from headlight_trainer.config.resolve import Request
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.config.stored import CONFIGURATION, read_stored
-from headlight_trainer.utils.mappings import flattened
+from headlight_trainer.config.validation import validated
+from headlight_trainer.utils.mappings import describe_changes
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
@@ -27,13 +29,10 @@ def refuse_demo_over_another_run(folder: RunFolder) -> None:
 
     `mlagents-learn --force` with no config means the Editor, so its users type it by habit.
     """
-    if not folder.holds_a_run:
-        return
-    try:
+    env = None
+    with suppress(HeadlightError):
         env = read_stored(folder.path / CONFIGURATION).get(("env_settings", "env_path"))
-    except HeadlightError:
-        env = None
-    if env != DEMO:
+    if folder.holds_a_run and env != DEMO:
         raise HeadlightError(
             f"With no config and no --env the demo runs, but {folder.given} holds a run of "
             f"{', '.join(map(repr, folder.saved_behaviors()))}. Nothing was changed. Add "
@@ -41,38 +40,42 @@ def refuse_demo_over_another_run(folder: RunFolder) -> None:
         )
 
 
+def why_finished(
+    folder: RunFolder, saved: Mapping[str, "Checkpoint"], config: RunConfig
+) -> str | None:
+    """Return what to say if the saved run has nothing left to do under this config."""
+    steps = {name: checkpoint.step for name, checkpoint in saved.items()}
+    if not saved or config.checkpoint_settings.inference:
+        return None
+    if config.is_done_at(steps):
+        return f"{folder.given} is finished. To train it further, raise --max-steps."
+    metadata = read_status(folder.path).get("metadata")
+    if not isinstance(metadata, dict) or metadata.get("stopped_at") != steps:
+        return None
+    changes = changed_keys(folder, saved, config)
+    if any(
+        line.startswith(("eval_settings", "callbacks")) or ": max_steps " in line
+        for line in changes
+    ):
+        return None
+    return (
+        f"{folder.given} is finished: an evaluation or a callback stopped it early. To train it "
+        "further, give another --max-steps, or change eval_settings or callbacks."
+    )
+
+
 def changed_keys(
     folder: RunFolder, saved: Mapping[str, "Checkpoint"], config: RunConfig
 ) -> Iterator[str]:
     """Yield a line for each setting that differs from the one that the run was saved with."""
-    from headlight_trainer.training.restore import settings_for  # which imports torch
-
     for name, checkpoint in saved.items():
-        settings = settings_for(checkpoint, config.settings_of(name))
-        yield from _changes(checkpoint.settings, settings.plain(), f"{name}: ")
-    try:
-        stored = Request(folder.path / CONFIGURATION).resolve()
-    except HeadlightError:
-        return
-    before, now = (
-        each.model_dump(mode="json", fallback=repr, exclude=_NOT_COMPARED)
-        for each in (stored, config)
-    )
-    yield from _changes(before, now, "", lists_new_keys=True)
-
-
-def _changes(
-    before: Mapping[str, Any], now: Mapping[str, Any], prefix: str, lists_new_keys: bool = False
-) -> Iterator[str]:
-    old, new = flattened(before), flattened(now)
-    for key in old | new:
-        # A key that the saving release did not have yet is no change; a new section is one.
-        is_known = lists_new_keys or key in old or key.rpartition(".")[0] in old
-        is_new_signal = key.startswith("reward_signals.") and key.endswith(".strength")
-        if (is_known or is_new_signal) and old.get(key) != new.get(key):
-            was, becomes = (_shown(values.get(key)) for values in (old, new))
-            yield f"{prefix}{key} was {was} and is now {becomes}"
-
-
-def _shown(value: Any) -> str:
-    return "unset" if value is None else str(value)
+        settings = checkpoint.fitting(config.settings_of(name))
+        yield from (f"{name}: {line}" for line in checkpoint.changes_to(settings))
+    with suppress(HeadlightError):
+        stored = read_stored(folder.path / CONFIGURATION)
+        stored.values |= {"behaviors": None, "default_settings": {}}
+        before, now = (
+            each.model_dump(mode="json", fallback=repr, exclude=_NOT_COMPARED)
+            for each in (validated(stored), config)
+        )
+        yield from describe_changes(before, now)

@@ -1,6 +1,7 @@
 """One run, from its config to its results. It launches the players before torch is imported."""
 
 import random
+import zlib
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -8,7 +9,6 @@ from typing import TYPE_CHECKING, TypeVar
 from headlight_trainer.autotune.choices import best_num_envs
 from headlight_trainer.autotune.env_count import Interrupted
 from headlight_trainer.checkpoints.run_folder import RunFolder
-from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.config.env import Unmeasured
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.config.run import RunConfig
@@ -19,6 +19,7 @@ from headlight_trainer.runners.start_checks import (
     DEMO_NOTE,
     changed_keys,
     refuse_demo_over_another_run,
+    why_finished,
 )
 from headlight_trainer.training.curriculum import Curriculum
 from headlight_trainer.utils.console import Console, RunConsole, warnings_to
@@ -29,6 +30,7 @@ from headlight_xorg.preflight import quick_check
 
 if TYPE_CHECKING:
     from headlight_trainer.checkpoints.checkpoint import Checkpoint
+    from headlight_trainer.checkpoints.first_weights import FirstWeights
 
 _T = TypeVar("_T")
 
@@ -45,14 +47,12 @@ def train(
             RunConsole(stop.__bool__, rank.number if rank else 0, quiet=quiet)
         )
         stack.enter_context(warnings_to(console))
-        config = request.resolve()
-        if not (rank and rank.number):
-            for warning in request.warnings():
-                console.warn(warning)
+        # This checks the request. Its behaviors' defaults hold only until the environment is seen.
+        asked = request.resolve(warn=console.warn if not (rank and rank.number) else lambda _: None)
         if rank:
             from headlight_trainer.distributed.process_group import ProcessGroup
 
-            rank.refuse_what_cannot_be_shared(config)
+            rank.refuse_what_cannot_be_shared(asked)
             display = rank.own_display(display)
             group = stack.enter_context(ProcessGroup(rank, stop))
             group.warn = console.warn
@@ -61,41 +61,43 @@ def train(
             """What chance or a measurement decides must still be the same on every rank."""
             return group.broadcast(value) if group else value
 
-        def resolved(env_info: EnvInfo) -> RunConfig:
-            whole = request.resolve(env_info)
-            return rank.own_config(whole) if rank else whole
-
-        if config.env_settings.seed == -1:
-            request.run["env_settings", "seed"] = (agreed(random.randrange(10_000)), "--seed")
-        config = resolved(EnvInfo())
-        backend = backend_for(config)
-        folder = stack.enter_context(RunFolder(config.checkpoint_settings))
+        seed = asked.env_settings.seed
+        seed = agreed(random.randrange(10_000) if seed == -1 else seed)
+        request.set("env_settings.seed", seed, "--seed")
+        asked = asked.updated("env_settings", seed=seed)
+        asked = rank.own_config(asked) if rank else asked
+        backend = backend_for(asked)
+        folder = stack.enter_context(RunFolder(asked.checkpoint_settings))
         if request.is_implicit_demo:
             refuse_demo_over_another_run(folder)
             console.say(DEMO_NOTE)
-        lockstep, envs = config.env_settings.lockstep, config.env_settings.num_envs
+        lockstep, envs = asked.env_settings.lockstep, asked.env_settings.num_envs
         if not (lockstep or isinstance(envs, Unmeasured)):
             choose_spinning(envs)  # reading a resumed run's checkpoints loads torch
         saved = agreed(_checkpoints_in(folder, console) if folder.resumes else {})
-        if saved and config.is_done_at({name: each.step for name, each in saved.items()}):
-            console.say(f"{folder.given} is finished. To train it further, raise --max-steps.")
+        if reason := agreed(why_finished(folder, saved, asked)):
+            console.say(reason)
             return folder.given
+        first = _first_weights(asked, folder, console)
+        policies = list(saved.values()) or (first.read_all() if first else [])
+        backend = backend.for_policies(agreed([each.spec for each in policies]))
+        seed = _seed_after(asked.env_settings.seed, saved)
+        asked = asked.updated("env_settings", seed=seed)
         quick_check(require_gpu=display.require_gpu, gpus=display.gpus, report=console.report)
         env_manager = stack.enter_context(
-            EnvManager(backend, config, display, folder.logs, console, stop)
+            EnvManager(backend, asked, display, folder.logs, console, stop)
         )
         env_info = agreed(env_manager.probe())
-        config = resolved(env_info)
         if stop:
             return folder.given
-        for note in request.notes(env_info):
-            console.say(note)
-        curriculum = Curriculum(config, saved.values(), console.say)
+        curriculum = Curriculum(asked, saved.values(), console.say)
         with suppress(Interrupted):
-            if isinstance(config.env_settings.num_envs, Unmeasured):
-                count = agreed(best_num_envs(env_manager, config, curriculum.command(), console))
-                request.run["env_settings", "num_envs"] = (count, "--num-envs")
-                config = resolved(env_info)
+            if isinstance(envs, Unmeasured):
+                count = agreed(best_num_envs(env_manager, asked, curriculum.command(), console))
+                request.set("env_settings.num_envs", count, "--num-envs")
+            config = request.resolve(env_info)
+            console.say(request.describe_defaults(config))
+            config = rank.own_config(config) if rank else config
             for checkpoint in saved.values():
                 config = config.fitted_to(checkpoint.spec)
             if folder.resumes and (changes := list(changed_keys(folder, saved, config))):
@@ -110,9 +112,25 @@ def train(
             with garbage_collection_paused():
                 from headlight_trainer.runners.training_session import TrainingSession
 
-            session = TrainingSession(config, folder, env_manager, console, stop, group)
-            session.train(saved, curriculum, display)
+            session = TrainingSession(config, folder, env_manager, console, stop, group, seed)
+            session.train(saved, first, curriculum, display)
         return folder.given
+
+
+def _seed_after(seed: int, saved: dict[str, "Checkpoint"]) -> int:
+    """A resumed run must not play its first episodes again, and must still repeat."""
+    steps = sum(checkpoint.step for checkpoint in saved.values())
+    return zlib.crc32(f"{seed} {steps}".encode()) % 2**31 if steps else seed
+
+
+def _first_weights(config: RunConfig, folder: RunFolder, console: Console) -> "FirstWeights | None":
+    has_path = any(settings.init_path for settings in config.all_settings.values())
+    if not (has_path or config.checkpoint_settings.initialize_from):
+        return None
+    with garbage_collection_paused():
+        from headlight_trainer.checkpoints.first_weights import FirstWeights
+
+    return FirstWeights(config, folder.path, console.warn)
 
 
 def _checkpoints_in(folder: RunFolder, console: Console) -> dict[str, "Checkpoint"]:

@@ -9,9 +9,9 @@ import torch
 
 from headlight_trainer.autotune.choices import faster_device
 from headlight_trainer.checkpoints.checkpoint import Checkpoint
+from headlight_trainer.checkpoints.first_weights import FirstWeights
 from headlight_trainer.checkpoints.run_folder import RunFolder
 from headlight_trainer.compute import fast_paths
-from headlight_trainer.compute.compiled import compiling
 from headlight_trainer.compute.devices import choose_device, prepare_cpu
 from headlight_trainer.compute.group import ALONE
 from headlight_trainer.config.run import RunConfig
@@ -51,16 +51,29 @@ class TrainingSession:
     console: Console
     stop: StopRequest
     group: "ProcessGroup | None"
+    seed: int  # of this stretch of the run, which after a resume is not the config's
 
     def train(
-        self, saved: Mapping[str, Checkpoint], curriculum: Curriculum, display: DisplayChoice
+        self,
+        saved: Mapping[str, Checkpoint],
+        first: FirstWeights | None,
+        curriculum: Curriculum,
+        display: DisplayChoice,
     ) -> None:
         prepare_cpu()
         fast_paths.configure(self.config.torch_settings)
         device = self._choose_device(display)
         config, folder, console, group = self.config, self.folder, self.console, self.group
         setup = BehaviorSetup(
-            config, folder, dict(saved), curriculum, device, console, group or ALONE
+            config,
+            folder,
+            dict(saved),
+            first,
+            self.seed,
+            curriculum,
+            device,
+            console,
+            group or ALONE,
         )
         controller = TrainerController(setup)
         run = Run(config, folder, controller, self.env_manager, console, self.stop)
@@ -71,7 +84,7 @@ class TrainingSession:
         if group:
             ranks = f" on each of {group.rank.size} ranks"
         console.say(f"Training on {device}{ranks} with seed {seed}, into {folder.given}")
-        torch.manual_seed(seed)
+        torch.manual_seed(self.seed)
         self.stop.rescue = lambda: self._rescue(logger)
         try:
             has_env_ended = self._run_loop(run, logger)
@@ -95,9 +108,6 @@ class TrainingSession:
         parts = (self.env_manager, controller, overlap, logger, self.stop)
         try:
             with ExitStack() as stack:
-                # When compiled code takes over depends on the clock, and it rounds differently.
-                if self.config.torch_settings.compile and not lockstep:
-                    stack.enter_context(compiling(lambda: controller.progress, say))
                 if self.group:
                     from headlight_trainer.distributed.coordinator import DistributedCoordinator
 
@@ -150,8 +160,7 @@ class TrainingSession:
             usual = choose_device(None, uuid, display.require_gpu, warn)
             asked = faster_device(usual, self.env_manager.pool, self.config, self.console.say).type
             asked = self.group.broadcast(asked) if self.group else asked
-            chosen = settings.model_copy(update={"device": asked})
-            self.config = self.config.model_copy(update={"torch_settings": chosen})
+            self.config = self.config.updated("torch_settings", device=asked)
         return choose_device(asked, uuid, display.require_gpu, warn)
 
 

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from headlight_trainer.checkpoints.checkpoint import Diverged
 from headlight_trainer.checkpoints.run_folder import RunFolder
 from headlight_trainer.checkpoints.writer import CheckpointWriter
 from headlight_trainer.models.onnx.export import export_onnx
@@ -46,6 +47,8 @@ class CheckpointManager:
 
     def save(self, *, is_last: bool = False) -> CheckpointEvent:
         trainer, step = self._trainer, self._trainer.step
+        if not all(weights.isfinite().all() for weights in trainer.policy.parameters()):
+            raise Diverged(trainer.spec.name, step)
         if numbered := is_last or self._is_at_interval or trainer.finished:
             self._numbered_step = step
             if (recent := trainer.summary.recent_return) is not None:

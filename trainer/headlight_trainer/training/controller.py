@@ -66,9 +66,15 @@ class TrainerController:
 
     def decide(self, polled: PollResult, workers: int) -> list[tuple[Steps, Actions]]:
         """Each policy takes all of its ready agents at once."""
+        if polled.steps and not self.trainers:
+            self._setup.refuse_another_environment(steps.spec for steps in polled.steps)
         for steps in polled.steps:
             if self._checked_specs.get(steps.behavior_id) is not steps.spec:
                 self._check(steps)
+        if polled.wrapper_state:  # so that checkpoints and models carry it
+            for trainer in self:
+                if trainer.spec.spaces is not None:
+                    trainer.spec.spaces["wrappers"] = polled.wrapper_state
         for worker in polled.lost_workers:
             for player in (*self, *self.opponents.values()):
                 player.forget_worker(worker, workers)

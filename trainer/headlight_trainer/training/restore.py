@@ -1,27 +1,16 @@
 """Puts a checkpoint back into a behavior."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
 from headlight_trainer.checkpoints.checkpoint import Checkpoint
-from headlight_trainer.config.behavior import BehaviorSettings
-from headlight_trainer.config.network import NetworkSettings
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 from headlight_xorg.errors import HeadlightError
-
-
-def settings_for(checkpoint: Checkpoint | None, settings: BehaviorSettings) -> BehaviorSettings:
-    """The settings to build a behavior from, so that the checkpoint's critic fits it."""
-    if checkpoint is None or checkpoint.settings["trainer_type"] != settings.trainer_type:
-        return settings
-    layout = checkpoint.settings["network_settings"].get("critic_layout", "headlight")
-    network = settings.network_settings.model_copy(update={"critic_layout": layout})
-    return settings.model_copy(update={"network_settings": network})
 
 
 def restore(
@@ -83,8 +72,7 @@ def _activation(settings: dict[str, Any]) -> str:
 
 def _misfit(trainer: BehaviorTrainer, checkpoint: Checkpoint, part: str) -> HeadlightError:
     subject = f"The saved {part} of '{trainer.spec.name}'"
-    saved = _with_defaults(checkpoint.settings)
-    changes = list(_differences(saved, trainer.settings.plain()))
+    changes = checkpoint.changes_to(trainer.settings)
     if not _means_the_same(checkpoint.spec, trainer.spec):
         changes += _spec_differences(checkpoint, trainer.spec)
     if not changes:
@@ -106,17 +94,3 @@ def _spec_differences(checkpoint: Checkpoint, now: BehaviorSpec) -> list[str]:
 
 def _listed(lines: list[str]) -> str:
     return "".join(f"\n  {line}" for line in lines)
-
-
-def _with_defaults(saved: dict[str, Any]) -> dict[str, Any]:
-    """A network key that an older checkpoint lacks had its default."""
-    network = NetworkSettings().model_dump(mode="json") | saved["network_settings"]
-    return saved | {"network_settings": network}
-
-
-def _differences(saved: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    for key, value in now.items():
-        if isinstance(value, dict) and isinstance(saved.get(key), dict):
-            yield from _differences(saved[key], value)
-        elif key in saved and saved[key] != value:
-            yield f"{key} was {saved[key]} and is now {value}"

@@ -14,12 +14,10 @@ def write_configuration(run: Run) -> None:
     """Write every resolved setting, with each behavior that has trained under its own name."""
     config = run.config
     trained = [*run.controller.trainers, *run.controller.saved_steps]
-    changes = {
-        "behaviors": {name: config.settings_of(name) for name in [*trained, *config.behaviors]},
-        # Training from this file later must not replace the run unasked.
-        "checkpoint_settings": config.checkpoint_settings.model_copy(update={"force": False}),
-    }
-    text = to_yaml(config.model_copy(update=changes), keeps_open=True)
+    behaviors = {name: config.settings_of(name) for name in [*trained, *config.behaviors]}
+    # Training from this file later must not replace the run unasked.
+    config = config.updated("checkpoint_settings", force=False)
+    text = to_yaml(config.model_copy(update={"behaviors": behaviors}), keeps_open=True)
     write_atomically(run.path / CONFIGURATION, text.encode())
 
 
@@ -39,6 +37,8 @@ def write_status(run: Run) -> None:
         "mlagents_version": f"headlight {version('headlight-rl')}",
         "torch_version": version("torch"),
     }
+    if controller.is_stopped:
+        status["metadata"]["stopped_at"] = controller.saved_steps | run.steps
     timers = run.folder.logs / "timers.json"
     for path, content in ((run.path / STATUS, status), (timers, run.timers.as_tree())):
         write_atomically(path, json.dumps(content, indent=4).encode())

@@ -5,9 +5,12 @@ line is a comment that describes it. Under `trainers`, it may hold a config for 
 laid over the rest.
 """
 
+import copy
+import functools
 from importlib import resources
 from typing import Any
 
+from headlight_trainer.config.algorithms import trainer_name
 from headlight_trainer.config.defaults import EnvInfo, Situation, gym_defaults
 from headlight_trainer.config.document import Document, merged, parse_document
 from headlight_trainer.config.env_names import DEMO, is_gym_id
@@ -42,6 +45,13 @@ def default_trainer(name: str | None, situation: Situation) -> str:
     return trainer_type(Document(settings), ("default_settings",))
 
 
+def has_demo_trainer(document: Document, given: str | None) -> bool:
+    """Whether a config that names the trainer `given`, or none, trains as the demo was tuned to."""
+    situation = Situation(DEMO, EnvInfo(), None, Document(), None)
+    trainer = given or default_trainer(document.get(("preset",)), situation)
+    return bool(trainer_name(trainer) == demo_settings()["trainer_type"])
+
+
 def waits_for_behavior(name: str | None, trainer: str) -> bool:
     """Whether the preset's settings for this trainer follow from the sensors and actions."""
     return name == EFFICIENT and trainer in efficient.TRAINERS
@@ -50,12 +60,17 @@ def waits_for_behavior(name: str | None, trainer: str) -> bool:
 def preset_values(name: str, trainer: str, situation: Situation) -> dict[str, Any]:
     """Return a preset as a config, with the settings of behaviors under default_settings."""
     if waits_for_behavior(name, trainer):
-        return {"default_settings": efficient.settings_for(trainer, situation)}
-    if name in (AUTO, EFFICIENT):
-        return {"default_settings": _chosen_for(trainer, situation)}
-    values = _read(f"presets/{name}.yaml")
-    by_trainer = values.pop("trainers", {})
-    return dict(merged(values, by_trainer.get(trainer, {})))
+        values = {"default_settings": efficient.settings_for(trainer, situation)}
+    elif name in (AUTO, EFFICIENT):
+        values = {"default_settings": _chosen_for(trainer, situation)}
+    else:
+        values = _read(f"presets/{name}.yaml")
+        by_trainer = values.pop("trainers", {})
+        values = merged(values, by_trainer.get(trainer, {}))
+    settings, steps = values["default_settings"], situation.own.get(("max_steps",))
+    if steps and "summary_freq" in settings:  # a short run still gets a curve
+        settings["summary_freq"] = max(1, min(int(settings["summary_freq"]), steps // 10))
+    return values
 
 
 def demo_settings() -> dict[str, Any]:
@@ -73,5 +88,10 @@ def _chosen_for(trainer: str, situation: Situation) -> dict[str, Any]:
 
 
 def _read(file: str) -> dict[str, Any]:
+    return copy.deepcopy(_parsed(file))
+
+
+@functools.cache
+def _parsed(file: str) -> dict[str, Any]:
     text = resources.files("headlight_trainer.config").joinpath(file).read_text("utf-8")
     return parse_document(text, file).values

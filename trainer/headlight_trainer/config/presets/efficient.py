@@ -2,21 +2,17 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from headlight_trainer.config.algorithms import traits_of
 from headlight_trainer.config.defaults import Situation
 from headlight_trainer.config.env_names import DEMO
-from headlight_trainer.config.fields import Count
 from headlight_trainer.config.network import MemorySettings
-from headlight_trainer.config.tolerance import AMERICAN_SPELLINGS
 
 TRAINERS = ("sac", "dqn")
 
 _REPLAY_BYTES = 2 * 2**30
 _USUAL_COPIES = 32
-_FEWEST_SEQUENCES = 8
-_MOST_CHOICES_WITH_BINS = 64
+_MIN_SEQUENCES = 8
+_MAX_CHOICES_WITH_BINS = 64
 
 _SAC = {"tau": 0.02, "init_entcoef": 0.005, "target_entropy": -2.5, "shared_encoder": True}
 _SAC_WITH_IMAGES = {"batch_size": 64, "policy_delay": 2, "n_step": 3}
@@ -42,12 +38,7 @@ def choose_trainer(situation: Situation) -> str:
     behavior, own = situation.behavior, situation.own
     if (behavior and behavior.continuous) or own.get(("network_settings", "critic")):
         return "sac"
-    written = own.get(("hyperparameters",))
-    keys = (
-        {AMERICAN_SPELLINGS.get(key, key) for key in written}
-        if isinstance(written, dict)
-        else set()
-    )
+    keys = set(own.get(("hyperparameters",)) or ())
     preferred = ("dqn", "sac") if behavior else TRAINERS
     return min(preferred, key=lambda name: len(keys - traits_of(name).Settings.model_fields.keys()))
 
@@ -61,12 +52,12 @@ def settings_for(trainer: str, situation: Situation) -> dict[str, Any]:
     hyper = settings["hyperparameters"]
     if behavior and behavior.branches and trainer == "sac":
         hyper |= _SAC_WITH_CHOICES
-    if behavior and sum(behavior.branches) > _MOST_CHOICES_WITH_BINS:
+    if behavior and sum(behavior.branches) > _MAX_CHOICES_WITH_BINS:
         hyper["value_bins"] = None  # the last layer has weights for each bin of each choice
     _fit_to_the_run(settings, situation)
     _fit_to_own_keys(hyper, situation)
     rows = min(hyper["buffer_size"], _REPLAY_BYTES // max(1, sum(s.nbytes for s in sensors)))
-    batch_size = _own_count(situation, "hyperparameters.batch_size", hyper["batch_size"])
+    batch_size = situation.own.get(("hyperparameters", "batch_size")) or hyper["batch_size"]
     hyper["buffer_size"] = max(rows, 4 * batch_size)
     return settings
 
@@ -111,8 +102,8 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation) -> None:
     hyper["batch_size"] *= min(scale, 16)
     hyper["auto_steps_per_update"] = [scale * each for each in hyper["auto_steps_per_update"]]
     usual_steps = 20_000 if situation.env == DEMO else 100_000 * scale
-    steps = settings["max_steps"] = _own_count(situation, "max_steps", usual_steps)
-    settings["summary_freq"] = max(1, min(steps // 10, 1000 * scale))
+    steps = settings["max_steps"] = situation.own.get(("max_steps",)) or usual_steps
+    settings["summary_freq"] = 1000 * scale
     hyper["buffer_init_steps"] = min(steps // 5, 500 * scale)
     hyper["buffer_size"] = min(max(2 * steps, 100_000), 1_000_000)
     hyper["gamma_steps"] *= scale
@@ -123,15 +114,13 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation) -> None:
 def _fit_to_own_keys(hyper: dict[str, Any], situation: Situation) -> None:
     """Change whatever would clash with the user's keys, or would keep them from taking effect."""
     own = situation.own
-    network = own.get(("network_settings",))
-    if isinstance(network, dict) and network.get("memory") is not None:
-        usual = MemorySettings().sequence_length
-        length = _own_count(situation, "network_settings.memory.sequence_length", usual)
+    if (memory := own.get(("network_settings", "memory"))) is not None:
+        length = memory.get("sequence_length") or MemorySettings().sequence_length
         # A batch of several sequences is larger, so it is drawn less often.
-        growth = max(1.0, _FEWEST_SEQUENCES * length / hyper["batch_size"])
+        growth = max(1.0, _MIN_SEQUENCES * length / hyper["batch_size"])
         hyper["batch_size"] = round(growth * hyper["batch_size"])
         hyper["auto_steps_per_update"] = [growth * each for each in hyper["auto_steps_per_update"]]
-    if room := _own_count(situation, "hyperparameters.buffer_size", 0):
+    if room := own.get(("hyperparameters", "buffer_size")):
         hyper["batch_size"] = max(1, min(hyper["batch_size"], room // 2))
     if own.get(("hyperparameters", "exploration_fraction")) is not None:
         hyper.pop("exploration_steps", None)
@@ -139,12 +128,5 @@ def _fit_to_own_keys(hyper: dict[str, Any], situation: Situation) -> None:
         del hyper["initial_gamma"]
     if own.get(("behavioral_cloning",)) or own.get(("network_settings", "critic", "encoder")):
         hyper.pop("shared_encoder", None)
-    if str(own.get(("normalize_reward",))).lower() in ("false", "no", "off", "0"):
+    if own.get(("normalize_reward",)) is False:
         hyper["value_bins"] = None  # they only cover normalized returns
-
-
-def _own_count(situation: Situation, key: str, default: int) -> int:
-    try:
-        return int(TypeAdapter(Count).validate_python(situation.own.get(tuple(key.split(".")))))
-    except ValidationError:
-        return default  # if the key is there, checking the whole config reports it
