@@ -11,6 +11,7 @@ from headlight_trainer.config.env import Unmeasured
 from headlight_trainer.envs.manager import DisplayChoice
 from headlight_trainer.profiling.machine import describe_machine
 from headlight_trainer.runners.bench import (
+    BATCH_MODE,
     SOFTWARE,
     Bench,
     DisplayResult,
@@ -22,7 +23,8 @@ from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.errors import HeadlightError
 from headlight_xorg.gpu.gpus import find_gpus
 
-_LONGEST_S = 600
+_MAX_SECONDS = 600
+_MIN_SPEEDUP = 1.1  # for which -batchmode is advised
 _ROW = "{:<13}{:>10}{:>11}{:>12}  {}"
 
 
@@ -30,8 +32,8 @@ def main(argv: Sequence[str]) -> int:
     """Run `headlight bench`, and return its exit code."""
     parser = make_parser()
     request, options = parse_run(parser, argv)
-    if not 0 < options.seconds <= _LONGEST_S:
-        parser.error(f"--seconds must be above 0 and at most {_LONGEST_S}")
+    if not 0 < options.seconds <= _MAX_SECONDS:
+        parser.error(f"--seconds must be above 0 and at most {_MAX_SECONDS}")
     config = request.resolve()
     asked = config.env_settings.num_envs
     up_to = asked if options.num_envs and not isinstance(asked, Unmeasured) else None
@@ -46,17 +48,20 @@ def main(argv: Sequence[str]) -> int:
 
     with StopRequest() as stop:
         notes = Console(quiet_stdout=True)
-        results = list(Bench(config, display, options.seconds, up_to, notes, stop, show).run())
+        bench = Bench(config, display, options.seconds, up_to, notes, stop, show)
+        results = list(bench.run())
+        timed = [result for result in results if result.timings]
+        batched = bench.in_batch_mode(fastest(timed)) if timed else None
     if results[-1].display == "none" and results[-1].timings:
         del results[:-1]  # it needs no display, so those that failed do not matter
-    if not any(result.timings for result in results):
+    if not timed:
         if stop:
             return stop.exit_code
         raise HeadlightError("\n".join(["Nothing could be timed.", *_problems(results)]))
     if options.json:
-        print(json.dumps(_as_json(config.env_settings.env_path, results), indent=2))
+        print(json.dumps(_as_json(config.env_settings.env_path, results, batched), indent=2))
     else:
-        table.say("\n".join(["", *_problems(results), *_conclusion(results)]))
+        table.say("\n".join(["", *_problems(results), *_conclusion(results, batched)]))
     return stop.exit_code
 
 
@@ -89,7 +94,7 @@ def _problems(results: list[DisplayResult]) -> list[str]:
     return [f"Not on {', '.join(names)}: {reason}" for reason, names in displays.items()]
 
 
-def _conclusion(results: list[DisplayResult]) -> list[str]:
+def _conclusion(results: list[DisplayResult], batched: DisplayResult | None) -> list[str]:
     timed = [result for result in results if result.timings]
     best, lines = fastest(timed), []
     if (gain := gain_over_software(timed)) is not None:
@@ -97,19 +102,29 @@ def _conclusion(results: list[DisplayResult]) -> list[str]:
     elif best.display == SOFTWARE and len(results) > 1:
         lines.append("No hardware display works here; `headlight preflight` says why.")
     flags = f"--display {best.display} --num-envs {best.best.num_envs}"
+    if batched and batched.problem:
+        lines.append(f"Not with {BATCH_MODE}: {batched.problem}")
+    elif batched:
+        speedup = batched.best.steps_per_s / best.best.steps_per_s
+        lines.append(f"With {BATCH_MODE} the cameras still draw, at {speedup:.1f}x the speed.")
+        if speedup >= _MIN_SPEEDUP:
+            best, flags = batched, f"{flags} --env-args {BATCH_MODE}"
     return [*lines, f"Best: {flags}, at {best.best.steps_per_s:,.0f} steps/s."]
 
 
-def _as_json(env: str | None, results: list[DisplayResult]) -> dict[str, Any]:
+def _as_json(
+    env: str | None, results: list[DisplayResult], batched: DisplayResult | None
+) -> dict[str, Any]:
+    def as_dict(result: DisplayResult) -> dict[str, Any]:
+        return vars(result) | {"timings": [timing._asdict() for timing in result.timings]}
+
     timed = [result for result in results if result.timings]
     best = fastest(timed)
     return {
         "env": env,
         "machine": describe_machine(find_gpus().gpus),
-        "displays": [
-            vars(result) | {"timings": [timing._asdict() for timing in result.timings]}
-            for result in results
-        ],
+        "displays": list(map(as_dict, results)),
+        "batch_mode": as_dict(batched) if batched else None,
         "best": {"display": best.display, **best.best._asdict()},
         "gain_over_software": gain_over_software(timed),
     }

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.xorg.stand_ins import driverless_machine, machine  # noqa: F401
 
 
@@ -26,6 +28,15 @@ def test_what_draws_nothing_is_timed_once(runs, machine):  # noqa: F811
     rows = [line.split()[:2] for line in out.splitlines()[1:4]]
     assert code == 0 and rows == [["none", "1"], ["none", "2"], ["none", "4"]]
     assert "Best: --display none --num-envs" in out and "Not on" not in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"), [([], "cameras still draw"), (["--stalls-in-batch-mode"], "Not with -batch")]
+)
+def test_batch_mode_counts_only_while_the_cameras_draw(runs, flags, said):
+    build = runs.build("shapes", "--agents=1", "--shapes=[[[20, 20, 3]], 1, []]", *flags)
+    arguments = ("--env", build, "--num-envs=1", "--seconds=0.1", "--display=none")
+    assert said in runs.command("bench", *arguments).out
 
 
 def test_bad_input_is_named(runs):

@@ -129,6 +129,8 @@ def play_shapes(connection, options):
     behavior_id = f"{options.name}?team=0"
     connection.announce(behavior_id, continuous, branches)
     while True:
+        if "--stalls-in-batch-mode" in sys.argv and "-batchmode" in sys.argv:
+            noise = np.random.default_rng(0)
         seen = [
             client.camera_observation(noise.integers(256, size=shape, dtype=np.uint8))
             if len(shape) == 3

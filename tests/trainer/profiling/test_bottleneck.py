@@ -22,6 +22,7 @@ def spent(activity, percent, *, cores=2.0, players=0.5, decoding=0.0, gpu=None):
 
 
 FULL = spent("waiting", 75, cores=8)
+GRAPHED = replace(spent("updating", 70, gpu=0.5), gradient_steps=9, graphed_steps=9)
 CASES = [
     # Without the waiting, a quarter of the time is left.
     (spent("waiting", 75, cores=1), VECTORS, "num-envs", 4, "--num-envs 4,"),
@@ -39,14 +40,17 @@ CASES = [
     (FULL, IN_TRAINER, "environment", 4, "--placement"),
     (spent("updating", 80), CAMERAS, "updating", 5, "machine with an NVIDIA GPU"),
     (spent("updating", 80), replace(CAMERAS, has_gpu=True), "updating", 5, "--torch-device cuda"),
-    (spent("updating", 80, gpu=0.1), SMALL_ON_GPU, "updating", 5, "--torch-device cpu"),
+    (spent("updating", 70, gpu=0.1), SMALL_ON_GPU, "trainer-thread", 5, "without a CUDA graph"),
+    (GRAPHED, ON_GPU, "trainer-thread", 2, "batch_size"),
+    (spent("acting", 70, gpu=0.14), ON_GPU, "trainer-thread", 5, "more cores would gain little"),
+    (FULL, replace(IN_TRAINER, is_batched=True), "environment", 4, "The batch sets the pace"),
+    (FULL, replace(CAMERAS, player_shares={"cameras": 0.7}), "cores", 4, "70% of the work is cam"),
     (spent("updating", 80, gpu=0.9), ON_GPU, "updating", 5, "num_epoch"),
     (spent("updating", 80, gpu=0.9), replace(ON_GPU, replays=True), "updating", 5, "per_update"),
     (spent("updating", 40, gpu=0.5), ON_GPU, "overlap", 1.25, "threaded: true"),
     (spent("updating", 50), replace(VECTORS, overlaps=True), "updating", 2, "num_epoch"),
     (spent("updating", 50), IN_TRAINER, "updating", 2, "num_epoch"),
     (spent("updating", 50, gpu=0.5), replace(ON_GPU, lockstep=True), "updating", 2, "num_epoch"),
-    (spent("acting", 50), SMALL_ON_GPU, "acting", 2, "--torch-device cpu"),
     (spent("acting", 50), VECTORS, "acting", 2, "--num-areas"),
     (spent("acting", 50), replace(VECTORS, environment="gym"), "acting", 2, "--num-envs 2"),
     (spent("saving", 60), VECTORS, "saving", 2.5, "checkpoint_interval"),
@@ -63,10 +67,8 @@ def test_the_limit_its_worth_and_the_next_move(usage, setup, limit, gain, advice
 
 def test_it_says_whether_a_gpu_is_worth_its_price():
     too_small, waiting = "too small to gain from a GPU", spent("waiting", 75, gpu=0.1)
-    assert too_small in str(find_bottleneck(waiting, SMALL_ON_GPU))
-    assert too_small not in str(
-        find_bottleneck(waiting, replace(SMALL_ON_GPU, batch_products=10**9))
-    )
+    assert too_small in str(find_bottleneck(waiting, VECTORS))
+    assert too_small not in str(find_bottleneck(waiting, replace(VECTORS, batch_products=10**9)))
     assert "only 10% busy" in str(find_bottleneck(waiting, ON_GPU))
     assert too_small not in str(find_bottleneck(spent("updating", 90, gpu=0.7), SMALL_ON_GPU))
 
@@ -100,9 +102,9 @@ def test_a_moment_is_not_judged():
         assert find_bottleneck(usage, VECTORS).limit == "unknown"
 
 
-def up_to(most):
+def up_to(limit):
     # Not st.floats, which refuses to run once torch has switched denormals off.
-    return st.integers(0, 100 * most).map(lambda hundredths: hundredths / 100)
+    return st.integers(0, 100 * limit).map(lambda hundredths: hundredths / 100)
 
 
 @given(

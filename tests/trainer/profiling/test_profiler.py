@@ -7,6 +7,7 @@ import pytest
 
 from headlight_trainer.profiling import cpu_load
 from headlight_trainer.profiling.process_tree import ProcessTree
+from headlight_trainer.profiling.unity_timers import player_shares
 from headlight_xorg.gpu.gpus import find_gpus
 from headlight_xorg.gpu.monitor import GpuMonitor
 from tests.support import wait_until
@@ -98,3 +99,22 @@ def test_a_busy_stranger_shows_in_the_real_counters():
     burn = "import time\nwhile time.process_time() < 0.3: pass"
     subprocess.run([sys.executable, "-c", burn], check=True)
     assert load.taken_s(time.perf_counter()) > 0.2
+
+
+def test_the_verdict_reads_a_players_timers_and_keeps_its_command_line_out(runs):
+    def node(own_s, **children):
+        return {"count": 1, "self": own_s, "children": children or None}
+
+    camera = node(1, **{"CameraSensor.GetCompressedObservation": node(6)})
+    timers = node(2, AgentSendState=node(1, RequestDecision=camera), DecideAction=node(90))
+    timers["metadata"] = {"command_line_arguments": "Game -accessToken hunter2"}
+    (folder := runs.folder / "Game_Data/ML-Agents/Timers").mkdir(parents=True)
+    (runs.folder / "timers").write_text(json.dumps(timers))
+    build = runs.build("count")
+    with build.open("a") as launcher:  # as the player quits
+        launcher.write(f"cp '{runs.folder}/timers' '{folder}/Scene_timers.json'\n")
+    runs.train(runs.config(), "--env", build)
+    profile = (runs.run / "run_logs/speed.json").read_text()
+    shares = json.loads(profile)["setup"]["player_shares"]
+    assert shares == {"cameras": 0.6, "the scene": 0.2, "agents' scripts": 0.2}
+    assert "hunter2" not in profile and not player_shares(str(build), since=time.time() + 1)

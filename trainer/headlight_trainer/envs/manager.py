@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -105,14 +105,16 @@ class EnvManager:
         return self.backend.kind
 
     @contextmanager
-    def temporary_pool(self, envs: int, placement: str) -> Iterator[WorkerPool]:
+    def temporary_pool(
+        self, envs: int, placement: str, warn: Callable[[str], None] = lambda _: None
+    ) -> Iterator[WorkerPool]:
         """A pool for a measurement before `start`. It keeps no logs and restarts nothing."""
         backend, workers, _ = self.backend.place(envs, own_cores(), placement)
         with tempfile.TemporaryDirectory(prefix="headlight-trial-") as logs:
             settings = replace(
                 self._settings, log_dir=Path(logs), workers=workers, quota=RestartQuota(0)
             )
-            with WorkerPool(backend, settings, self._display_of, lambda _: None) as self.pool:
+            with WorkerPool(backend, settings, self._display_of, warn) as self.pool:
                 yield self.pool
 
     def restart_dead_displays(self) -> None:

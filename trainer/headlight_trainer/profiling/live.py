@@ -1,4 +1,4 @@
-"""What a run tells those who watch it, and how they ask."""
+"""The state, profile and pictures that a live run serves, and their client."""
 
 import contextlib
 import json
@@ -24,7 +24,7 @@ _STALLED_AFTER_S = 30.0
 
 @dataclass(frozen=True)
 class BehaviorState:
-    """Says how far one behavior has come."""
+    """How far one behavior has come."""
 
     name: str
     step: int
@@ -41,7 +41,7 @@ class BehaviorState:
 
 @dataclass(frozen=True)
 class RunState:
-    """Says how far a run has come. The folder and the pid are as its own container sees them."""
+    """How far a run has come. The folder and the pid are as its own container sees them."""
 
     run_id: str
     folder: str
@@ -67,7 +67,7 @@ class Picture(NamedTuple):
 
 
 def encode_pictures(pictures: Sequence[Picture], began: float) -> bytes:
-    """Returns a line of JSON and the raw pixels. Compressing them is left to the watcher.
+    """Return a line of JSON and the raw pixels. Compressing them is left to the watcher.
 
     The line tells the thread's CPU time since `began`, so that the watcher can pace itself.
     """
@@ -90,13 +90,13 @@ class LiveRun:
         return _state_at(self._address)
 
     def profile(self) -> SpeedProfile | None:
-        """Of the last two minutes."""
+        """Return the profile of the last two minutes."""
         with contextlib.suppress(*_NO_ANSWER):
             return SpeedProfile.model_validate_json(self._address.ask(PROFILE))
         return None
 
     def pictures(self) -> tuple[list[Picture], float]:
-        """Also returns the seconds of CPU time that they cost the run."""
+        """Return the latest pictures, and the CPU seconds that they cost the run."""
         with contextlib.suppress(*_NO_ANSWER):
             header, _, data = self._address.ask(PICTURES).partition(b"\n")
             cost_s, shapes = json.loads(header)
@@ -108,7 +108,7 @@ class LiveRun:
 
 
 def find_live_runs(folders: Iterable[Path]) -> list[LiveRun]:
-    """Returns this machine's runs and those of other containers in the folders, newest first."""
+    """Return this machine's runs and those of other containers in the folders, newest first."""
     addresses = find_addresses(folders)
     # Side by side, since a suspended run takes seconds not to answer.
     with ThreadPoolExecutor(16) as pool:

@@ -1,4 +1,4 @@
-"""The machine, in words, to keep beside any figure measured on it."""
+"""Describes the machine, to keep beside any figure measured on it."""
 
 import contextlib
 import platform
@@ -13,7 +13,7 @@ from headlight_xorg.system.capacity import usable_cores, usable_memory_bytes
 
 
 def describe_machine(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """Returns the hardware and the versions, by the names under which a report shows them."""
+    """Return the hardware and the versions, by the names under which a report shows them."""
     cards = [
         f"{gpu.name}, {gpu.memory_bytes / GIB:.0f} GiB" if gpu.memory_bytes else gpu.name
         for gpu in {gpu.uuid: gpu for gpu in gpus}.values()

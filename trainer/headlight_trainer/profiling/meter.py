@@ -15,7 +15,7 @@ from headlight_xorg.gpu.monitor import GpuMonitor
 
 _EVERY_S = 1.0
 # A reading scans the machine's process table, so on a crowded one they are spaced further apart.
-_MOST_COST = 0.004
+_MAX_COST_SHARE = 0.004
 _RECENT_S = 120.0
 
 
@@ -60,7 +60,7 @@ class Meter:
             readings.popleft()
         cost_s = time.thread_time() - began
         self.cost_s += cost_s
-        self._due_at = time.perf_counter() + max(_EVERY_S, cost_s / _MOST_COST)
+        self._due_at = time.perf_counter() + max(_EVERY_S, cost_s / _MAX_COST_SHARE)
 
     def whole(self) -> Usage:
         return self._readings[-1] - self._first if self._first else Usage()
@@ -69,7 +69,7 @@ class Meter:
         return self._readings[-1] - self._readings[0] if self._readings else Usage()
 
     def processes(self) -> list[ProcessLoad]:
-        """Those alive at the last reading."""
+        """Return the load of each process that was alive at the last reading."""
         per_s, before = self.whole().per_s, self._first_cpu_s
         return [
             ProcessLoad(kind=kind, pid=each.pid, cores=per_s(cpu_s - before.get(each.pid, 0)))

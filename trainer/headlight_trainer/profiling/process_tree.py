@@ -13,7 +13,7 @@ _X_SERVERS = ("Xorg", "Xvfb")
 
 
 class Spent(NamedTuple):
-    """Holds one process's kind and its CPU time so far."""
+    """One process's kind and its CPU time so far."""
 
     kind: str
     cpu_s: float
@@ -28,13 +28,13 @@ class ProcessTree:
         self._ended_s: dict[str, float] = defaultdict(float)
 
     def cpu_s(self) -> dict[str, float]:
-        """Since each process began, by kind."""
+        """Return the CPU seconds since each process began, summed by kind."""
         living = {self._us: Spent("trainer", time.process_time())}
         kinds: dict[int, str] = {}
         for process in self._us.children(recursive=True):  # parents come before their children
             with contextlib.suppress(psutil.Error), process.oneshot():
                 known = self.living.get(process)
-                # One that is seen between its fork and its exec cannot be told yet.
+                # One that is seen between its fork and its exec cannot be classified yet.
                 is_known = known and known.kind != "other"
                 kind = known.kind if known and is_known else _kind(process, kinds)
                 kinds[process.pid], times = kind, process.cpu_times()
@@ -48,7 +48,7 @@ class ProcessTree:
         return {kind: totals[kind] for kind in KINDS if kind in totals}
 
     def environments_bytes(self) -> int:
-        """What the workers and players that were last seen do not share with others."""
+        """Return the private memory of the workers and players at the last reading."""
         total = 0
         for process, spent in self.living.items():
             if spent.kind in ("workers", "players"):

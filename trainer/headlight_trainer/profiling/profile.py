@@ -9,7 +9,7 @@ PROFILE = "speed.json"
 
 
 class ProcessLoad(BaseModel):
-    """Says how many cores one process kept busy."""
+    """How many cores one process kept busy."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -19,7 +19,7 @@ class ProcessLoad(BaseModel):
 
 
 class SpeedProfile(BaseModel):
-    """Holds a run's figures and verdict, since it last started or resumed."""
+    """A run's figures and verdict, since it last started or resumed."""
 
     model_config = ConfigDict(defer_build=True)
 

@@ -1,4 +1,4 @@
-"""What a stretch of a run spent, and how that is shown."""
+"""A run's use of time, cores and the GPU."""
 
 import textwrap
 from collections.abc import Mapping
@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 ACTIVITIES = ("waiting", "acting", "updating", "saving")  # in the order of the loop
 GIB = 2**30
-_NOTICEABLE_CORES = 0.01
+_MIN_SHOWN_CORES = 0.01
 # The kernel counts in ticks, and its own work for us belongs to no process.
-_NOTICEABLE_OTHERS = 0.15
+_MIN_OTHERS_CORES = 0.15
 _COLUMNS = 80
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Holds totals, so that one reading less an earlier one is the stretch between them."""
+    """Running totals. Subtracting an earlier reading gives the usage in between."""
 
     steps: int = 0
     seconds: Mapping[str, float] = field(default_factory=dict)  # the loop's, by activity
@@ -54,7 +54,7 @@ class Usage:
     @property
     def cores(self) -> dict[str, float]:
         cores = {kind: self.per_s(seconds) for kind, seconds in self.cpu_s.items()}
-        return {kind: n for kind, n in cores.items() if kind != "other" or n >= _NOTICEABLE_CORES}
+        return {kind: n for kind, n in cores.items() if kind != "other" or n >= _MIN_SHOWN_CORES}
 
     @property
     def busy_cores(self) -> float:
@@ -64,7 +64,7 @@ class Usage:
     def others_cores(self) -> float:
         """What other programs take of the cores that the run may use."""
         others = self.per_s(self.taken_cpu_s) - self.busy_cores
-        return others if others >= _NOTICEABLE_OTHERS else 0.0
+        return others if others >= _MIN_OTHERS_CORES else 0.0
 
     @property
     def graph_share(self) -> float | None:
@@ -73,11 +73,11 @@ class Usage:
 
     @property
     def gpu_load(self) -> float | None:
-        """From 0 to 1."""
+        """The mean share of the time for which the GPU was busy, from 0 to 1."""
         return self.gpu_load_sum / self.gpu_samples if self.gpu_samples else None
 
     def scalars(self) -> dict[str, float]:
-        """For TensorBoard."""
+        """Return the figures by their TensorBoard tags."""
         scalars = {f"Time/{name.title()} (%)": 100 * self.share(name) for name in ACTIVITIES}
         scalars["Time/Steps per Second"] = self.per_s(self.steps)
         scalars |= {f"CPU/{kind.title()} (cores)": cores for kind, cores in self.cores.items()}
@@ -90,7 +90,7 @@ class Usage:
         return scalars
 
     def lines(self, usable_cores: float, *, trains_on_gpu: bool = False) -> list[str]:
-        """For a terminal of 80 columns."""
+        """Return the figures as lines of at most 80 columns."""
         split = ", ".join(f"{name} {self.share(name):.0%}" for name in ACTIVITIES)
         by_kind = ", ".join(f"{kind} {cores:.2f}" for kind, cores in self.cores.items())
         cpu = f"CPU: {self.busy_cores:.1f} of {usable_cores:g} cores ({by_kind})"

@@ -2,27 +2,38 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from headlight_trainer.autotune.env_count import Interrupted, Timing, best_of, time_env_counts
+from headlight_trainer.autotune.env_count import (
+    Interrupted,
+    RandomPlay,
+    Timing,
+    best_of,
+    time_env_counts,
+    time_random_actions,
+)
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.backend import EnvBackend
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
 from headlight_trainer.envs.select import backend_for
+from headlight_trainer.envs.unity.backend import DEMO_COMMAND, UnityBackend
+from headlight_trainer.envs.worker.camera_check import MESSAGES_TO_JUDGE
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.display.select import MODES
 from headlight_xorg.errors import HeadlightError
 
 SOFTWARE = "software"
+BATCH_MODE = "-batchmode"
 # The dummy Xorg draws as Xvfb does, and is there to test the server's life cycle.
 _DISPLAYS = [mode for mode in MODES if mode not in ("auto", "xorg-dummy", "none")]
 
 
 @dataclass
 class DisplayResult:
-    """Holds the timings on one display backend, or the reason why there are none."""
+    """The timings on one display backend, or the reason why there are none."""
 
     display: str
     renderer: str = ""
@@ -65,15 +76,44 @@ class Bench:
         if not backend.needs_x and self.display.mode == "auto" and not has_opened:
             yield self._on(backend, "none")
 
-    def _on(self, backend: EnvBackend, mode: str) -> DisplayResult:
-        result, choice = DisplayResult(mode), replace(self.display, mode=mode)
+    def in_batch_mode(self, best: DisplayResult) -> DisplayResult | None:
+        """Time a Unity build that has cameras with -batchmode, if they pass the camera check.
+
+        That flag spares the main camera, but a sensor on a RenderTexture may then go blank.
+        """
+        backend = backend_for(self.config)
+        if not isinstance(backend, UnityBackend) or self.config.env_settings.no_camera_check:
+            return None
+        if backend.command == DEMO_COMMAND or BATCH_MODE in backend.arguments or self.stop:
+            return None
+        backend = replace(backend, arguments=(*backend.arguments, BATCH_MODE))
+        result, count = DisplayResult(best.display, best.renderer), best.best.num_envs
         try:
-            with (
-                tempfile.TemporaryDirectory(prefix="headlight-bench-") as logs,
-                EnvManager(
-                    backend, self.config, choice, Path(logs), self.console, self.stop
-                ) as env_manager,
-            ):
+            with self._opened(backend, best.display) as env_manager:
+                if not _has_working_cameras(env_manager):
+                    return None
+                with env_manager.temporary_pool(count, "auto") as pool:
+                    check = env_manager.check_renderer
+                    result.timings.append(time_random_actions(pool, count, self.seconds, check))
+        except HeadlightError as error:
+            result.problem = str(error)
+        except Interrupted:
+            return None
+        return result
+
+    @contextmanager
+    def _opened(self, backend: EnvBackend, mode: str) -> Iterator[EnvManager]:
+        choice = replace(self.display, mode=mode)
+        with (
+            tempfile.TemporaryDirectory(prefix="headlight-bench-") as logs,
+            EnvManager(backend, self.config, choice, Path(logs), self.console, self.stop) as opened,
+        ):
+            yield opened
+
+    def _on(self, backend: EnvBackend, mode: str) -> DisplayResult:
+        result = DisplayResult(mode)
+        try:
+            with self._opened(backend, mode) as env_manager:
                 result.renderer = env_manager.renderer
                 env_manager.probe()
                 if env_manager.renderer == "none":
@@ -90,6 +130,21 @@ class Bench:
         except Interrupted:
             pass
         return result
+
+
+def _has_working_cameras(env_manager: EnvManager) -> bool:
+    """Return False if there is no camera, and raise if one is blank or frozen."""
+    warnings: list[str] = []
+    with env_manager.temporary_pool(1, "auto", warnings.append) as pool:
+        play = RandomPlay(pool, env_manager.check_renderer)
+        play.until_all_have_started()
+        if not any(sensor.is_image for spec in play.specs.values() for sensor in spec.sensors):
+            return False
+        for _ in range(MESSAGES_TO_JUDGE):
+            play.for_at_least(0)
+    if warnings:
+        raise HeadlightError(warnings[0])
+    return True
 
 
 def fastest(results: list[DisplayResult]) -> DisplayResult:

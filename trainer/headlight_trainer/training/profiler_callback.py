@@ -1,21 +1,30 @@
 """Measures where a run's time goes: for the console, for TensorBoard and for the report."""
 
+import contextlib
 import functools
+import time
+from dataclasses import replace
 
 from headlight_trainer.compute.devices import uuid_of
 from headlight_trainer.config.presets import EFFICIENT
+from headlight_trainer.envs.unity.backend import UnityBackend
 from headlight_trainer.metrics.tensorboard import EventFile
 from headlight_trainer.profiling.bottleneck import Setup, find_bottleneck
+from headlight_trainer.profiling.learning import lack_of_progress
 from headlight_trainer.profiling.machine import describe_machine
 from headlight_trainer.profiling.meter import Meter
 from headlight_trainer.profiling.profile import PROFILE, SpeedProfile
+from headlight_trainer.profiling.unity_timers import data_folder, player_shares
 from headlight_trainer.profiling.usage import Usage
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
-from headlight_trainer.training.callbacks import Callback, CheckpointEvent, SummaryEvent
+from headlight_trainer.training.callbacks import Callback, SummaryEvent
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.cores import own_cores
 from headlight_trainer.utils.files import write_atomically
+from headlight_xorg.errors import HeadlightError
 from headlight_xorg.gpu.gpus import Gpu, find_gpus
+
+_SAVE_EVERY_S = 30.0
 
 
 class Profiler(Callback):
@@ -25,7 +34,8 @@ class Profiler(Callback):
         self._cores = own_cores()
         self._summarized = Usage()
         self._batch_products: dict[str, int] = {}
-        self._is_saving_due = False
+        self._save_at_s = 0.0
+        self._began_at = time.time()
 
     def on_start(self, run: Run) -> None:
         self._run = run
@@ -38,30 +48,31 @@ class Profiler(Callback):
         if self._meter.is_due:
             self._read()
             run.status_lines = self._lines(self._meter.recent())
-            if self._is_saving_due:
-                self._save()
+            if (wall_s := self._meter.whole().wall_s) > self._save_at_s:
+                self._save_at_s = min(2 * wall_s, wall_s + _SAVE_EVERY_S)
+                with contextlib.suppress(HeadlightError):  # a checkpoint reports a full disk
+                    self._save()
 
     def on_summary(self, run: Run, event: SummaryEvent) -> None:
         self._summarize()
 
-    def on_checkpoint(self, run: Run, event: CheckpointEvent) -> None:
-        self._is_saving_due = True
-
     def on_end(self, run: Run) -> None:
-        """Takes the last reading, which has to come before the players end."""
+        """Take the last reading, which has to come before the players end."""
         run.timers.lap("saving")
         self._read()
         self._meter.close()
         if run.has_failed:
             return
         self._summarize()
+        self._read_player_timers()
         self._save()
         usage = self._meter.whole()
-        for line in [*self._lines(usage), f"Verdict: {find_bottleneck(usage, self._setup)}"]:
+        verdict = f"Verdict: {find_bottleneck(usage, self._setup)}"
+        for line in [*_unimproved(run), *self._lines(usage), verdict]:
             run.console.say(line)
 
     def recent_profile(self) -> SpeedProfile:
-        """Of the last two minutes. Any thread may call this."""
+        """Return the profile of the last two minutes. Any thread may call this."""
         return self._profile(self._meter.recent())
 
     def _read(self) -> None:
@@ -75,6 +86,16 @@ class Profiler(Callback):
         self._meter.read(counts)
         self._setup = self._find_setup()
 
+    def _read_player_timers(self) -> None:
+        env_manager = self._run.env_manager
+        player = (
+            env_manager.backend.command if isinstance(env_manager.backend, UnityBackend) else ()
+        )
+        if player and data_folder(player[0]).is_dir() and not self._run.is_cut_short:
+            env_manager.pool.close()  # a player writes its timers as it quits
+            shares = player_shares(player[0], self._began_at)
+            self._setup = replace(self._setup, player_shares=shares)
+
     def _lines(self, usage: Usage) -> list[str]:
         return usage.lines(self._cores, trains_on_gpu=self._setup.on_gpu) if usage.wall_s else []
 
@@ -87,7 +108,6 @@ class Profiler(Callback):
             self._events.write(sum(self._run.steps.values()), stretch.scalars(), {})
 
     def _save(self) -> None:
-        self._is_saving_due = False
         if not self._run.config.checkpoint_settings.inference:
             text = self._profile(self._meter.whole()).model_dump_json(indent=4)
             write_atomically(self._run.folder.logs / PROFILE, text.encode())
@@ -116,7 +136,7 @@ class Profiler(Callback):
             if trainer.spec.name not in self._batch_products:
                 self._batch_products[trainer.spec.name] = _batch_products(trainer)
         draws = env_manager.renderer != "none" and not config.engine_settings.no_graphics
-        most_steps_per_update = [
+        max_steps_per_update = [
             trainer.algorithm.hyper.auto_steps_per_update[1]
             for trainer in trainers
             if trainer.has_auto_ratio
@@ -138,8 +158,25 @@ class Profiler(Callback):
             lockstep=config.env_settings.lockstep,
             is_efficient=config.preset == EFFICIENT
             and not any(trainer.settings.traits.on_policy for trainer in trainers),
-            auto_steps_per_update=max(most_steps_per_update, default=None),
+            auto_steps_per_update=max(max_steps_per_update, default=None),
+            is_batched=env_manager.backend.env_info.is_batched,
         )
+
+
+def _unimproved(run: Run) -> list[str]:
+    """Return a line for each behavior whose return should have risen and has not."""
+    start, lines = run.config.checkpoint_settings, []
+    for trainer in run.controller:
+        settings, sensors = trainer.settings, trainer.spec.sensors
+        # A trained start, a stronger opponent or a harder lesson can each keep the return level.
+        is_pretrained = start.initialize_from or settings.init_path or settings.behavioral_cloning
+        gets_harder = settings.self_play or any(trainer.summary.lesson_numbers.values())
+        if start.inference or is_pretrained or gets_harder:
+            continue
+        has_vectors = not all(sensor.is_image for sensor in sensors)
+        if problem := lack_of_progress(trainer.summary.curve, settings, has_vectors=has_vectors):
+            lines.append(f"{trainer.spec.name} has not improved: {problem}")
+    return lines
 
 
 def _batch_products(trainer: BehaviorTrainer) -> int:

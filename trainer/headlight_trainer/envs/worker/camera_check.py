@@ -12,6 +12,7 @@ from headlight_xorg.errors import HeadlightError
 _FIRST_MESSAGES = 100
 _SAMPLE_EVERY = 20
 _SAMPLES_TO_WARN = 25
+MESSAGES_TO_JUDGE = _FIRST_MESSAGES + _SAMPLE_EVERY * (_SAMPLES_TO_WARN + 2)
 _FRAMES_TO_WARN = 12  # in a row, each shown equally often
 _MESSAGES_TO_FORGET_AGENT = 50
 _NO_GRAPHICS_GRAY = 205
@@ -63,8 +64,8 @@ class CameraCheck:
                 "That gray is what Unity draws with no graphics device: drop --no-graphics and "
                 "-nographics, and use a normal Linux build, not a server build."
                 if gray
-                else "The camera is off, sees nothing or cannot draw on this display. "
-                "`headlight preflight --env BUILD` tests the display and saves what it sees."
+                else "The camera is off or sees nothing, or the game begins on a blank screen. "
+                "For a Unity build, `headlight preflight --env BUILD` saves what it sees."
             )
             raise HeadlightError(
                 f"The first {_FIRST_MESSAGES} frames of {self._subject} are all one flat color, "
@@ -81,8 +82,9 @@ class CameraCheck:
             return None
         return (
             f"{self._subject} has been {'flat' if flat else 'frozen'} for "
-            f"{_SAMPLE_EVERY * _SAMPLES_TO_WARN} steps. Check the player's log and its display. "
-            f"{_OFF_SWITCH}"
+            f"{_SAMPLE_EVERY * _SAMPLES_TO_WARN} steps. The game may be waiting for an action "
+            "that the policy does not take. If it should be moving, the environment has stopped "
+            f"drawing that camera. {_OFF_SWITCH}"
         )
 
     def _look_for_repeats(self, frames: np.ndarray, deciding_ids: Sequence[int]) -> str | None:
