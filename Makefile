@@ -31,13 +31,13 @@ reference: setup
 	$(VENV)/bin/python -m headlight.command_reference > docs/commands.md
 
 bench: setup $(PEER)/bin/mlagents-learn
-	$(VENV)/bin/python -m benchmarks.targets $(PEER) $(ARGS)
+	$(VENV)/bin/python -m benchmarks.versus_mlagents --peer $(PEER) $(ARGS)
 
-bench-peers: setup-bench $(CACHE)/headlight-sbx/installed $(CACHE)/headlight-sample-factory/installed
+bench-peers: setup-bench $(CACHE)/headlight-sbx/installed
 	$(VENV)/bin/python -m benchmarks.versus_peers $(ARGS)
 
 bench-compare: setup
-	$(VENV)/bin/python -m benchmarks.compare $(or $(BASE),$(error Name a commit: make bench-compare BASE=main)) $(ARGS)
+	$(VENV)/bin/python -m benchmarks.trainer_time --base $(or $(BASE),$(error Name a commit: make bench-compare BASE=main)) $(ARGS)
 
 # The official trainer needs an old Python and old libraries, so it lives apart.
 $(PEER)/bin/mlagents-learn:
@@ -45,12 +45,10 @@ $(PEER)/bin/mlagents-learn:
 	micromamba create --yes --prefix $(PEER) --channel conda-forge python=3.10.12 pip
 	$(PEER)/bin/pip install mlagents==1.1.0 torch==2.2.2 'setuptools<70'
 
-# So do these two, whose pins headlight must not be held to.
-$(CACHE)/headlight-sbx/installed: PACKAGES = sbx-rl==0.28.0 'gymnasium[mujoco]'
-$(CACHE)/headlight-sample-factory/installed: PACKAGES = sample-factory==2.1.1 'numpy<2' 'gymnasium<1'
-$(CACHE)/headlight-%/installed: | setup
+# So does SBX, whose pins headlight must not be held to.
+$(CACHE)/headlight-sbx/installed: | setup
 	$(VENV)/bin/python -m venv $(@D)
-	$(@D)/bin/pip install torch==2.13.0 miniworld==2.1.0 $(PACKAGES)
+	$(@D)/bin/pip install torch==2.13.0 sbx-rl==0.28.0 'gymnasium[mujoco]'
 	touch $@
 
 setup:

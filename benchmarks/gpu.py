@@ -1,156 +1,146 @@
-"""Training speed on a GPU with many cores, beside an earlier version on the same machine.
+"""Steps a second on a GPU with about 16 cores, beside each work's peer and its limit.
 
-    python -m benchmarks.gpu --base 80f3181
-
-Each run is timed by its own event file, from its third summary on, so the start is left out.
+To rehearse on a small machine, pass `--device cpu --shrink 16`.
 """
 
-import argparse
 import json
-import os
-import signal
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
-from typing import NamedTuple
 
-import yaml
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from benchmarks import harness, speed
+from benchmarks.envs import tensor_task
+from benchmarks.harness import BASE, HEADLIGHT, OURS, PYTHON, Row
+from benchmarks.speed import (
+    Rhythm,
+    Scene,
+    Speed,
+    figure_cell,
+    headlight_side,
+    player_sides,
+    ratio_cell,
+    sb3_side,
+    time_command,
+)
 
-from benchmarks.compare import check_out
-from benchmarks.running import HEADLIGHT, player_executable, print_table
-
-RETURN = "Environment/Cumulative Reward"
-WARM_SUMMARIES = 3
-PLAYERS = max(1, len(os.sched_getaffinity(0)) * 3 // 4)
-MEMORY = {"memory": {"sequence_length": 16, "memory_size": 128}}
-
-
-class Work(NamedTuple):
-    settings: dict  # of the behavior; what is not named has the defaults of ML-Agents
-    env: str | None = None  # None for the scripted players
-    agents: int = 16
-    flags: tuple = ()
-    has_base: bool = True
+PEERS = {"mlagents": "`mlagents-learn`", "sb3": "Stable-Baselines3", "rsl_rl": "rsl_rl"}
+LIMITS = {"bare": "with a bare PPO", "random": "with random actions"}
 
 
-def sac(**hyperparameters):
-    return {"trainer_type": "sac", "hyperparameters": hyperparameters}
+def script_side(module, *arguments, cycle=1):
+    def side(trial):
+        command = [*PYTHON, "-m", f"benchmarks.peers.{module}", *arguments, trial.options.device]
+        return time_command(trial, command, Rhythm.of_buffer(cycle))
+
+    return side
 
 
-WORKS = {
-    "cameras": Work({"summary_freq": 10240}),
-    "single-cameras": Work({"summary_freq": 2048}, agents=1),
-    "cameras-memory": Work({"summary_freq": 10240, "network_settings": MEMORY}),
-    "cameras-poca": Work({"summary_freq": 10240, "trainer_type": "poca"}),
-    "cameras-sac": Work(
-        sac(buffer_size=200_000, buffer_init_steps=1000, steps_per_update=20)
-        | {"summary_freq": 2000}
-    ),
-    # These two have the settings of LeanRL's scripts.
-    "halfcheetah-sac": Work(
-        sac(batch_size=256, buffer_size=1_000_000, buffer_init_steps=500)
-        | {"network_settings": {"hidden_units": 256}, "summary_freq": 1000, "threaded": False},
-        "HalfCheetah-v5",
-        flags=("--num-envs", 1),
-        has_base=False,
-    ),
-    "atari": Work(
-        {"summary_freq": 4096}, "ALE/Breakout-v5", flags=("--preset", "atari"), has_base=False
-    ),
-}
+def tensors(copies):
+    size = copies * tensor_task.STEPS
+    hyper = {"buffer_size": size, "batch_size": size // tensor_task.MINIBATCHES}
+    hyper |= {"num_epoch": tensor_task.EPOCHS, "max_grad_norm": 1.0, "joint_ratio": True}
+    network = {"hidden_units": tensor_task.WIDTHS, "activation": "elu", "normalize": True}
+    settings = {"hyperparameters": hyper, "network_settings": network, "summary_freq": 10 * size}
+
+    def ours(trial):
+        flags = f"--num-envs={copies}", f"--set=gym_settings.kwargs.device={trial.options.device}"
+        return headlight_side("benchmarks.envs.tensor_task:Reach", settings, *flags)(trial)
+
+    others = {who: script_side("tensor_ppo", who, copies, cycle=size) for who in ("rsl_rl", "bare")}
+    return Row(f"{copies:,} tensor copies, PPO", {OURS: ours, **others})
 
 
-def returns_in(run):
-    """The events of the run's mean return, so far."""
-    for folder in {path.parent for path in run.glob("*/events.out.tfevents.*")}:
-        events = EventAccumulator(str(folder)).Reload()
-        if RETURN in events.Tags()["scalars"]:
-            return events.Scalars(RETURN)
-    return []
+def breakout(copies):
+    """PPO takes four epochs of four minibatches, on 128 steps of each copy."""
+    env, batch_size = "ALE/Breakout-v5", 32 * copies
+    hyper = {"buffer_size": 128 * copies, "batch_size": batch_size, "num_epoch": 4}
+    flags = "--preset=atari", f"--num-envs={copies}"
+    sides = {
+        OURS: headlight_side(env, {"hyperparameters": hyper}, *flags),
+        "sb3": sb3_side(env, "PPO", copies, n_steps=128, n_epochs=4, batch_size=batch_size),
+        "random": script_side("random_atari", env, copies),
+    }
+    return Row(f"Breakout, {copies} copies, PPO", sides)
 
 
-def command_for(work, folder, options):
-    settings = {"trainer_type": "ppo", "max_steps": 10**9} | work.settings
-    (config := folder / "config.yaml").write_text(yaml.safe_dump({"default_settings": settings}))
-    command = [*HEADLIGHT, "train", config, "--display", "none", "--results-dir", folder]
-    command += ["--run-id", "run", "--torch-device", options.device, "--seed", 1, *work.flags]
-    if work.env:
-        return [*command, "--env", work.env]
-    command += ["--env", player_executable(folder), "--num-envs", PLAYERS]
-    return [*command, "--env-args", "--agents", work.agents, "--camera", 84]
+def demo(players):
+    def random_actions(trial):
+        command = [*HEADLIGHT, "bench", "--env=demo", f"--num-envs={players}", "--json"]
+        report = json.loads(trial.run([*command, "--seconds=1"]))
+        return Speed(report["best"]["steps_per_s"])
+
+    ours = headlight_side("demo", {}, f"--num-envs={players}", rhythm=Rhythm(min_step=4096))
+    return Row(f"The demo, {players} players", {OURS: ours, "random": random_actions})
 
 
-def train(name, source, options):
-    """The returns of a run of the code in `source`, or of this tree, and its own profile."""
-    environ = os.environ.copy()
-    if source:
-        environ["PYTHONPATH"] = os.pathsep.join(map(str, source_roots(source)))
-    with tempfile.TemporaryDirectory() as scratch:
-        run, log = Path(scratch, "run"), Path(scratch, "log")
-        command = list(map(str, command_for(WORKS[name], Path(scratch), options)))
-        with (
-            log.open("w") as output,
-            subprocess.Popen(command, stdout=output, stderr=output, env=environ) as process,
-        ):
-            while process.poll() is None and len(returns_in(run)) < WARM_SUMMARIES:
-                time.sleep(0.25)
-            if process.poll() is not None:
-                sys.exit(f"{name} failed:\n{log.read_text()[-3000:]}")
-            time.sleep(options.seconds)
-            while process.poll() is None and len(returns := returns_in(run)) <= WARM_SUMMARIES:
-                time.sleep(0.25)
-            if options.profile and not source:
-                sample = ["py-spy", "record", "--pid", str(process.pid), "--duration", "2"]
-                sample += ["--rate", "400", "--nonblocking", "--format", "raw", "--output"]
-                subprocess.run([*sample, options.profile / f"{name}.txt"], capture_output=True)
-            process.send_signal(signal.SIGINT)
-        if options.profile:
-            (options.profile / f"{name}{'-base' if source else ''}.log").write_text(log.read_text())
-        return returns, json.loads((run / "run_logs/speed.json").read_text())
+def players(title, scene, shrink):
+    """PPO has the defaults of ML-Agents."""
+    hyper = {"batch_size": 1024 // shrink, "buffer_size": 10240 // shrink}
+    sides = player_sides(scene, {"trainer_type": "ppo", "hyperparameters": hyper})
+    return Row(f"{scene.players} players of {title}, PPO", sides)
 
 
-def source_roots(source):
-    """Version 0.1.0 has its packages at the top, and later ones in two folders as well."""
-    return [source, *(path.parent for path in source.glob("*/headlight_*"))]
+def halfcheetah_ppo(shrink):
+    """headlight has its defaults, and Stable-Baselines3 has its own on 8 copies."""
+    sides = {
+        OURS: headlight_side("HalfCheetah-v5", {}, rhythm=Rhythm(min_step=32768 // shrink)),
+        "sb3": sb3_side("HalfCheetah-v5", "PPO", 8, n_steps=2048 // shrink),
+    }
+    return Row("HalfCheetah, PPO's defaults", sides)
 
 
-def steps_per_s(returns):
-    first, last = returns[WARM_SUMMARIES - 1], returns[-1]
-    return (last.step - first.step) / (last.wall_time - first.wall_time)
+def halfcheetah_sac():
+    hyper = {"batch_size": 256, "buffer_size": 10**6, "buffer_init_steps": 500}
+    settings = {
+        "trainer_type": "sac",
+        "hyperparameters": hyper | {"steps_per_update": 1},
+        "network_settings": {"hidden_units": 256, "num_layers": 2},
+    }
+    sides = {
+        OURS: headlight_side("HalfCheetah-v5", settings, "--num-envs=1"),
+        "sb3": sb3_side("HalfCheetah-v5", "SAC", learning_starts=500),
+    }
+    return Row("HalfCheetah, SAC with an update for each step", sides)
 
 
-def row_of(name, base, options):
-    ours, profile = train(name, None, options)
-    row = [name, f"{steps_per_s(ours):,.0f}", f"{profile['graph_share'] or 0:.1%}"]
-    if not (base and WORKS[name].has_base):
-        return [*row, "", "", ""]
-    theirs, _ = train(name, base, options)
-    shared = min(ours[-1].step, theirs[-1].step)
-    at_shared = [min(each, key=lambda e: abs(e.step - shared)).value for each in (ours, theirs)]
-    row += [f"{steps_per_s(theirs):,.0f}", f"{steps_per_s(ours) / steps_per_s(theirs):.2f}x"]
-    return [*row, "{:.2f} / {:.2f} at {:,}".format(*at_shared, shared)]
+def make_rows(shrink):
+    count = max(2, 12 // shrink)
+    return {
+        "tensors": tensors(4096 // shrink),
+        "breakout": breakout(max(2, 128 // shrink**2)),
+        "demo": demo(max(2, 8 // shrink)),
+        "single-cameras": players("one camera", Scene(count, agents=1, camera=84), shrink),
+        "cameras": players("16 cameras", Scene(count, camera=84), shrink),
+        "vectors": players("16 vectors", Scene(count), shrink),
+        "halfcheetah-ppo": halfcheetah_ppo(shrink),
+        "halfcheetah-sac": halfcheetah_sac(),
+    }
+
+
+def line_for(row, sides):
+    peer = next((who for who in PEERS if who in sides), None)
+    limit = next((who for who in LIMITS if who in sides), None)
+    return [
+        row.title,
+        figure_cell(sides, OURS),
+        figure_cell(sides, OURS, "gpu_busy", "{:.0%}"),
+        figure_cell(sides, BASE),
+        f"{PEERS[peer]} {figure_cell(sides, peer)}" if peer else "",
+        ratio_cell(sides, OURS, peer),
+        f"{figure_cell(sides, limit)} {LIMITS[limit]}" if limit else "",
+        ratio_cell(sides, OURS, limit),
+    ]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--base", help="a commit, or a folder that holds one")
-    parser.add_argument("--works", nargs="+", choices=WORKS, default=list(WORKS))
-    parser.add_argument("--seconds", type=float, default=20, help="that each run is timed for")
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--profile", type=Path, help="a folder for logs and py-spy's samples")
+    parser = speed.make_parser(__doc__, seconds=6)
+    parser.set_defaults(device="cuda")
+    parser.add_argument(
+        "--shrink", type=int, default=1, metavar="N", help="take fewer copies and smaller buffers"
+    )
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        base = options.base and Path(options.base).absolute()
-        if base and not base.is_dir():
-            check_out(options.base, base := Path(scratch, "base"))
-        rows = []
-        for name in options.works:
-            rows.append(row_of(name, base, options))
-            print(*rows[-1], flush=True)
-    print_table(["Work", "Steps/s", "In graphs", "Base's", "Ratio", "Return / base's"], rows)
+    results = harness.measure(rows := make_rows(options.shrink), options)
+    header = ["Steps a second", "headlight", "GPU busy", options.base]
+    header += ["Peer", "Ratio to the peer", "Limit", "Ratio to the limit"]
+    harness.print_table(header, [line_for(rows[name], sides) for name, sides in results.items()])
+    harness.finish(results)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import random
-import shlex
 import signal
 import subprocess
 import sys
@@ -17,8 +16,8 @@ from statistics import fmean
 
 import psutil
 
-from benchmarks.faulty_player import ESCAPED_CHILD
-from benchmarks.running import HEADLIGHT, ROOT, memory_mib, own_processes
+from benchmarks.envs.faulty_demo import ESCAPED_CHILD
+from benchmarks.harness import HEADLIGHT, memory_mib, own_processes, write_player
 from headlight_trainer.checkpoints.checkpoint import read_checkpoint
 from headlight_trainer.utils import limits
 
@@ -33,8 +32,8 @@ BEACON = {
     "reward_signals": {"extrinsic": {"gamma": 0.95}},
     "max_steps": 10**9,
 }
-ENV = {"env_path": "./player.sh", "timeout_wait": 3, "env_args": ["--size", "40"]}
-PLAYER = [sys.executable, "-P", "-m", "benchmarks.faulty_player"]
+ENV = {"env_path": "./player.x86_64", "timeout_wait": 3, "env_args": ["--size", "40"]}
+PLAYER = "benchmarks.envs.faulty_demo"
 STOP_S = 10  # what `docker stop` allows
 # target, what is done to it, and how often against the others
 FAULTS = {
@@ -49,7 +48,7 @@ FAULTS = {
     ("trainer", "terminate"): 2,
     ("trainer", "kill in mid-write"): 2,
     ("trainer", "terminate with stdout stalled"): 1,
-    # These are done by faulty_player.py.
+    # These are done by envs/faulty_demo.py.
     ("scene", "outlier"): 2,
     ("scene", "nan"): 1,
     ("scene", "repeat"): 2,
@@ -58,7 +57,7 @@ FAULTS = {
     ("scene", "escape"): 2,
 }
 MARKS = {
-    "player": PLAYER[-1],
+    "player": PLAYER,
     "worker": "headlight_trainer.envs.worker.main",
     "display": "-displayfd",
 }
@@ -91,10 +90,7 @@ class Soak:
             "env_settings": ENV | {"num_envs": options.players},
         }
         (folder / "soak.yaml").write_text(json.dumps(config))
-        launcher = folder / "player.sh"
-        path = shlex.quote(str(ROOT))
-        launcher.write_text(f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.join(PLAYER)} "$@"\n')
-        launcher.chmod(0o755)
+        write_player(folder, PLAYER)
         # The trainer's output goes through a pipe, whose reader can be frozen.
         with self.log.open("a") as output:
             self.reader = psutil.Popen(["cat"], stdin=subprocess.PIPE, stdout=output)
@@ -190,9 +186,7 @@ class Soak:
 
     def sample(self):
         with contextlib.suppress(psutil.Error):
-            # Without the compiler, whose priority is lower: its passing memory would hide a leak.
-            usual = self.trainer.nice()
-            lasting = [each for each in own_processes(self.trainer.pid) if each.nice() == usual]
+            lasting = list(own_processes(self.trainer.pid))
             self.samples.append((memory_mib(lasting), sum(each.num_fds() for each in lasting)))
 
 

@@ -1,56 +1,72 @@
-"""The players' own record of their steps, from which every speed and return is worked out."""
+"""A record of when steps were taken, from which every speed is worked out.
+
+A scripted player writes its own. With a Python environment, the trainer's callback writes it.
+"""
 
 import os
 import struct
 import time
+from pathlib import Path
 
 import numpy as np
 
-# When, agent steps, episodes that ended, and the sum of their returns.
-_ROW = struct.Struct("4d")
-_LONGEST_WAIT_S = 60
+_ROW = struct.Struct("2d")  # the time, and the steps that were just taken
 
 
 class Tracer:
-    """Writes one player's file, whose first two rows say when it was launched and was ready."""
+    """Writes this process's file, in the folder that BENCH_TRACE names."""
 
-    def __init__(self, folder, launched_at):
-        self._folder = folder
-        # Unbuffered, since a trainer may kill its players at the end.
-        self._file = (folder / f"{os.getpid()}.trace").open("wb", buffering=0)
-        self._file.write(_ROW.pack(launched_at, 0, 0, 0) + _ROW.pack(time.time(), 0, 0, 0))
+    def __init__(self):
+        # Unbuffered, since it is read while the run goes on.
+        path = Path(os.environ["BENCH_TRACE"], f"{os.getpid()}.trace")
+        self._file = path.open("ab", buffering=0)
 
-    def wait_for_players(self, count):
-        deadline = time.monotonic() + _LONGEST_WAIT_S
-        while len(list(self._folder.glob("*.trace"))) < count:
-            if time.monotonic() > deadline:
-                raise TimeoutError("the other players did not start")
-            time.sleep(0.2)
+    def add(self, steps):
+        self._file.write(_ROW.pack(time.monotonic(), steps))
 
-    def step(self, agents, returns):
-        self._file.write(_ROW.pack(time.time(), agents, len(returns), sum(returns)))
+
+class Clock:
+    """A headlight callback that traces the run's steps."""
+
+    def on_start(self, run):
+        self._tracer, self._steps = Tracer(), 0
+
+    def on_turn(self, run):
+        if (steps := sum(run.steps.values())) > self._steps:
+            self._tracer.add(steps - self._steps)
+            self._steps = steps
 
 
 class Trace:
-    """Reads the files of all the players of one run, merged in time."""
+    """The files of one run so far, merged in time: `steps[i]` were done at the time `at[i]`."""
 
     def __init__(self, folder):
-        files = [np.fromfile(path).reshape(-1, 4) for path in folder.glob("*.trace")]
-        rows = np.concatenate([file[2:] for file in files])
-        self.at, agents, self._episodes, self._returns = rows[rows[:, 0].argsort()].T
-        self._steps = agents.cumsum()
-        self.own_start_s = min(file[1, 0] - file[0, 0] for file in files)
+        counts = {path: path.stat().st_size // _ROW.size for path in folder.glob("*.trace")}
+        files = [np.fromfile(path, count=2 * n).reshape(n, 2) for path, n in counts.items() if n]
+        rows = np.concatenate([np.empty((0, 2)), *files])
+        self.at, taken = rows[rows[:, 0].argsort(kind="stable")].T
+        self.steps = taken.cumsum()
+        self.starts = [file[0, 0] for file in files]
 
-    def steps_per_s(self, first_step, last_step):
-        first, last = self._row_of(first_step), self._row_of(last_step)
-        return (self._steps[last] - self._steps[first]) / (self.at[last] - self.at[first])
+    def window(self, after, seconds, cycle=1, min_step=0):
+        """The first and last row of the earliest span that may be timed, or None if none yet.
 
-    def mean_return(self, first_step, last_step):
-        """Of the episodes that ended between these steps."""
-        span = slice(self._row_of(first_step), self._row_of(last_step) + 1)
-        return self._returns[span].sum() / self._episodes[span].sum()
+        It begins after the time `after` and the step `min_step`, and lasts at least `seconds`. Its
+        ends lie midway between updates that come every `cycle` steps, so it holds whole cycles.
+        """
+        if not len(self.at) or self.at[-1] <= after:
+            return None
 
-    def _row_of(self, step):
-        if step > self._steps[-1]:
-            raise ValueError(f"the run ended at step {self._steps[-1]:.0f}, before {step}")
-        return int(np.searchsorted(self._steps, step))
+        def mark_from(step):
+            """The row of the first midpoint from this step on."""
+            mark = np.ceil((step - cycle // 2) / cycle) * cycle + cycle // 2
+            return int(np.searchsorted(self.steps, mark))
+
+        first = mark_from(max(min_step, self.steps[np.searchsorted(self.at, after)]))
+        if first == len(self.at) or self.at[-1] <= self.at[first] + seconds:
+            return None
+        last = mark_from(self.steps[np.searchsorted(self.at, self.at[first] + seconds, "right")])
+        return (first, last) if last < len(self.at) else None
+
+    def steps_per_s(self, first, last):
+        return float((self.steps[last] - self.steps[first]) / (self.at[last] - self.at[first]))

@@ -1,102 +1,79 @@
-"""Times the trainer's own work beside release 1's, with the network's work taken out.
+"""The trainer's own CPU time, with the network's work taken out.
 
-That is the ceiling on a machine with a fast GPU and a core for each player. Both sides train PPO
-with the defaults of ML-Agents, and `null_gpu.py` says what is counted.
+That time limits a machine with a fast GPU and a core for each player. PPO has the batches of
+ML-Agents, and both acting and updates count. free_gpu.py says what is left out.
 """
 
-import argparse
-import compileall
 import json
-import shutil
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import yaml
+from benchmarks import harness
+from benchmarks.harness import BASE, OURS, Row, cell
+from benchmarks.speed import ENDLESS, Scene
 
-from benchmarks.compare import check_out, environ_for
-from benchmarks.running import ROOT, print_table
-
-RELEASE_1 = "80f3181"
 AGENTS = 16  # in each player
-_BUFFER = 10_240
+BUFFER = 10_240
 
 
-class Work(NamedTuple):
-    """Says what is timed, and for how many steps its time is given."""
-
-    scene: str
-    frame_stack: int
-    buffers: int
-    title: str
-    steps_in_unit: int
+class Cost(NamedTuple):
+    microseconds: float
+    messages_per_turn: float
 
 
-WORKS = {
-    "messages": Work("Vectors", 1, 10, f"A message of {AGENTS} vectors", AGENTS),
-    "cameras": Work("Cameras", 1, 3, "A camera step", 1),
-    "stacked": Work("Cameras", 4, 3, "A camera step, stacked by four", 1),
+def side_for(camera, steps_in_unit, updates):
+    def side(trial):
+        options, out = trial.options, trial.folder / "cost.json"
+        first = 3 * BUFFER // 2  # midway between updates, and after the first
+        last = first + BUFFER * max(1, round(options.scale * updates))
+        # The network's time is not counted, so it is as small as can be.
+        network = {"hidden_units": 8, "num_layers": 1, "vis_encode_type": "fully_connected"}
+        hyper = {"batch_size": 1024, "buffer_size": BUFFER}
+        settings = {"hyperparameters": hyper, "network_settings": network, "threaded": False}
+        marks = {"first_step": first, "last_step": last, "out": str(out)}
+        config = {
+            "default_settings": settings | ENDLESS,
+            "callbacks": [{"name": "benchmarks.free_gpu:FreeGpu", "kwargs": marks}],
+            "torch_settings": {"compile": False, "bfloat16": False},
+        }
+        if (trial.sources / "trainer/headlight_trainer/models/dense_policy.py").exists():
+            config["torch_settings"]["numpy_path"] = False  # 0.2.0 would not act as on a GPU
+        flags = Scene(options.players, AGENTS, camera).flags(trial.folder)
+        trial.run(trial.train_command(config, "--display=none", *flags), OMP_NUM_THREADS="1")
+        seconds, steps, turns = json.loads(out.read_text())
+        return Cost(1e6 * seconds * steps_in_unit / steps, steps / AGENTS / turns)
+
+    return {OURS: side}
+
+
+ROWS = {
+    "messages": Row(f"A message of {AGENTS} vectors", side_for(0, AGENTS, updates=6)),
+    "cameras": Row("A camera step, 84x84", side_for(84, 1, updates=2)),
 }
 
 
-def measure(tree, work, players, folder):
-    """Return the microseconds for each unit and the messages in each turn, over whole updates."""
-    first = 3 * _BUFFER // 2
-    hyper = {"batch_size": 1024, "buffer_size": _BUFFER, "num_epoch": 3}
-    never = {"max_steps": 10**9, "summary_freq": 10**9, "checkpoint_interval": 10**9}
-    config = {
-        "default_settings": {"hyperparameters": hyper, "threaded": False, **never},
-        "env_settings": {"env_path": f"idle_scene:{work.scene}", "num_envs": players * AGENTS},
-        "gym_settings": {"frame_stack": work.frame_stack, "placement": "workers"},
-        "torch_settings": {"device": "cpu"},
-    }
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    shutil.rmtree(folder / "results", ignore_errors=True)
-    command = [sys.executable, "-P", ROOT / "benchmarks/null_gpu.py", players, first]
-    command += [first + work.buffers * _BUFFER, "config.yaml", "--display", "none"]
-    environ = environ_for(tree, str(folder))
-    done = subprocess.run(
-        list(map(str, command)), cwd=folder, env=environ, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(f"The run fails on {tree}:\n{done.stdout[-1000:]}{done.stderr[-3000:]}")
-    counts = json.loads(done.stdout.splitlines()[-1])
-    if counts["workers"] != players:
-        sys.exit(f"{tree} ran {counts['workers']} workers, not {players}, so its time is no match.")
-    units = counts["steps"] / work.steps_in_unit
-    return 1e6 * counts["seconds"] / units, counts["steps"] / AGENTS / counts["turns"]
+def line_for(title, sides):
+    def microseconds(costs):
+        return median(cost.microseconds for cost in costs)
+
+    times = [cell(sides, who, lambda costs: f"{microseconds(costs):.1f}") for who in (OURS, BASE)]
+    has_both = sides.get(OURS) and sides.get(BASE)
+    ratio = f"{microseconds(sides[OURS]) / microseconds(sides[BASE]):.2f}x" if has_both else ""
+    ready = " and ".join(f"{each[0].messages_per_turn:.1f}" for each in sides.values() if each)
+    return [title, *times, ratio, ready]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--works", nargs="+", choices=WORKS, default=list(WORKS))
-    parser.add_argument("--players", type=int, default=16, choices=range(2, 129, 2), metavar="N")
-    parser.add_argument("--rounds", type=int, default=1, choices=range(1, 100), metavar="N")
-    parser.add_argument("--base", type=Path, help="a copy of release 1; default: from git")
+    parser = harness.make_parser(__doc__)
+    parser.add_argument("--players", type=int, default=12, metavar="N", help="default: 12")
+    parser.add_argument("--scale", type=float, default=1, help="of the timed span")
     options = parser.parse_args()
-    rows = []
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        base = options.base.absolute() if options.base else folder / "base"
-        if not options.base:
-            check_out(RELEASE_1, base)
-            compileall.compile_dir(base / "trainer", quiet=1)  # or each worker would
-        shutil.copy(ROOT / "benchmarks/idle_scene.py", folder)
-        for work in map(WORKS.get, options.works):
-            print(f"Timing: {work.title}", file=sys.stderr)
-            figures = {base: [], ROOT: []}
-            for done in range(options.rounds):
-                for tree in (base, ROOT)[:: -1 if done % 2 else 1]:
-                    figures[tree].append(measure(tree, work, options.players, folder))
-            before, after = (median(us for us, _ in each) for each in figures.values())
-            ready = " and ".join(f"{each[-1][1]:.1f}" for each in figures.values())
-            rows.append(
-                [work.title, f"{before:.1f}", f"{after:.1f}", f"{after / before:.2f}", ready]
-            )
-    print_table(["Work", "Release 1, µs", "Now, µs", "Ratio", "Messages in a turn"], rows)
+    results = harness.measure(ROWS, options)
+    header = ["Microseconds", "headlight", options.base, "Ratio", "Messages in a turn"]
+    harness.print_table(
+        header, [line_for(ROWS[name].title, each) for name, each in results.items()]
+    )
+    harness.finish(results)
 
 
 if __name__ == "__main__":

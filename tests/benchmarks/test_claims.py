@@ -1,54 +1,64 @@
 """The arithmetic that turns timings into claims."""
 
+import argparse
 import itertools
+import math
 
+import numpy as np
 import pytest
 
-from benchmarks import trace
-from benchmarks.compare import change
-from benchmarks.target_table import standing, tables, verdicts
-from benchmarks.versus_mlagents import timed_span
+from benchmarks import harness, trace
+from benchmarks.time_to_score import Outcome, price_s, steps_to
 
 
-def test_only_a_change_beyond_the_noise_is_marked():
-    base = [100, 140, 80, 120, 90]  # the machine drifts by far more than the change
-    assert change(base, [110, 155, 87, 133, 99])[2:] == ["+10.1% ± 0.9%", "**slower**"]
-    assert change(base, [80, 110, 66, 95, 73])[3] == "**faster**"
-    assert change(base, [130, 120, 95, 115, 110])[3] == ""
-    assert change(base[:2], [200, 200])[3] == "too few rounds"
-    assert change([None] * 5, base)[3] == "skipped: the base lacks it"
-
-
-def test_a_missed_target_says_so():
-    def row(figure, ours, theirs):
-        return {"headlight": [{figure: ours}], "official": [{figure: theirs}], "conditions": "x"}
-
-    results = {"cameras": row("steps_per_s", 299, 100), "sac-memory": row("memory_mib", 30, 100)}
-    assert "| 299 steps/s | 100 steps/s | 2.99x |\n" in tables(results)
-    cameras, memory = verdicts(results).splitlines()[2:4]
-    assert cameras.endswith("| 2.99x | at least 3.5x | **missed** |")
-    assert memory.endswith("| 0.30x | at most 0.33x | met |")
-
-
-def test_a_lower_return_is_weighed_against_the_seeds_noise():
-    assert standing([1, 2, 3], [1, 2, 3]) == "no worse"
-    assert standing([1, 2, 3], [2, 3, 4]) == "lower, within the seeds' noise"
-    assert standing([1, 2, 3], [3, 4, 5]) == "**worse**"
-
-
-def test_a_timed_span_holds_whole_updates():
-    settings = {"trainer_type": "ppo", "max_steps": 6700, "hyperparameters": {"buffer_size": 1000}}
-    assert timed_span(settings, 1) == (1500, 6500)
-    assert timed_span(settings, 0.01) == (1500, 2500)
-
-
-def test_a_trace_gives_speed_and_return(tmp_path, monkeypatch):
+def trace_of(folder, monkeypatch, times):
+    monkeypatch.setenv("BENCH_TRACE", str(folder))
     with monkeypatch.context() as patch:
-        patch.setattr(trace.time, "time", itertools.count(10.0, 2).__next__)
-        tracer = trace.Tracer(tmp_path, launched_at=7)
-        for returns in ([], [9.0], [1.0, 2.0], [6.0]):
-            tracer.step(16, returns)
-    merged = trace.Trace(tmp_path)
-    assert (merged.own_start_s, merged.steps_per_s(16, 64), merged.mean_return(40, 64)) == (3, 8, 3)
-    with pytest.raises(ValueError, match="ended at step 64"):
-        merged.steps_per_s(16, 65)
+        patch.setattr(trace.time, "monotonic", iter(times).__next__)
+        tracer = trace.Tracer()
+        for _ in times:
+            tracer.add(10)
+    return trace.Trace(folder)
+
+
+@pytest.mark.parametrize("seconds", [0.1, 20, 33])
+def test_a_timed_span_holds_as_many_updates_as_buffers(tmp_path, monkeypatch, seconds):
+    # Ten turns of 1 s fill a buffer of 100 steps, and an update takes 15 s, but the first 60 s.
+    gaps = [61 if turn == 10 else 16 if turn % 10 == 0 else 1 for turn in range(60)]
+    traced = trace_of(tmp_path, monkeypatch, list(itertools.accumulate(gaps)))
+    first, last = traced.window(0, seconds, cycle=100, min_step=100)
+    assert traced.at[last] - traced.at[first] >= seconds
+    assert traced.steps_per_s(first, last) == 100 / 25
+
+
+def test_a_run_is_not_timed_before_it_has_a_whole_span(tmp_path, monkeypatch):
+    assert trace.Trace(tmp_path).window(0, 1) is None
+    traced = trace_of(tmp_path, monkeypatch, range(24))
+    assert traced.window(0, 1, cycle=100, min_step=100) is None
+    assert traced.window(20, 5) is None
+    assert traced.steps_per_s(*traced.window(10, 5)) == 10
+
+
+def test_a_side_that_fails_is_shown_as_failed_and_the_others_go_on(capsys):
+    def crash(trial):
+        return trial.run([*harness.PYTHON, "-c", "raise SystemExit('no such task')"])
+
+    rows = {"row": harness.Row("Row", {"crash": crash, "seed": lambda trial: trial.seed})}
+    options = argparse.Namespace(rows=None, sides=None, seeds=2, base=None)
+    results = harness.measure(rows, options)
+    cells = [harness.cell(results["row"], side, str) for side in ("crash", "absent", "seed")]
+    harness.print_table(["A", "B", "C"], [cells])
+    printed = capsys.readouterr()
+    assert printed.out == "| A | C |\n| --- | --- |\n| failed | [1, 2] |\n\n"
+    assert "no such task" in printed.err
+    with pytest.raises(SystemExit, match="True"):
+        harness.finish(results)
+
+
+def test_the_time_to_a_score_is_the_longer_of_updating_and_waiting():
+    steps, returns = np.array([500, 1000, 1500, 2000]), np.array([0.0, 1.0, 0.6, 1.2])
+    assert steps_to(0.85, steps, returns) == 2000
+    assert steps_to(1.0, steps, returns) == math.inf
+    assert [price_s("sac", size) for size in (32, 64, 512)] == pytest.approx([9e-4, 9e-4, 1.4e-3])
+    outcome = Outcome(steps=3000, updates=2000, update_s=1e-3, final_return=1)
+    assert (outcome.seconds(math.inf), outcome.seconds(300)) == (2, 10)

@@ -1,4 +1,4 @@
-"""Each feature on a scene that needs it. `benchmarks.features` compares them with plain PPO."""
+"""Each feature on a scene that needs it."""
 
 import numpy as np
 import pytest

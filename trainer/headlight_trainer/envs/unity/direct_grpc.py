@@ -1,6 +1,6 @@
 """Serves one unary method from one thread, on gRPC's C core.
 
-grpc.server passes each call between threads three times; see benchmarks/grpc_binding.py.
+grpc.server passes each call between threads three times; see docs/benchmarks.md.
 The core's binding is not public API, so the caller falls back to grpc.server if it has changed.
 """
 

@@ -1,13 +1,12 @@
 """A player cheap enough not to hide the trainer: every observation is encoded ahead of time.
 
-Agents walk on a grid to a target. The player keeps the clock and the score itself, in a trace,
-so every trainer is measured in the same way.
+Agents walk on a grid to a target. The player traces its own steps, so every trainer is timed in
+the same way.
 """
 
 import contextlib
 import os
 import time
-from pathlib import Path
 
 import numpy as np
 
@@ -41,9 +40,7 @@ def play(options):
     offsets = [np.array(cell) - REACH for cell in np.ndindex(SIDE, SIDE)]
     seen = [[observation_at(offset, options.camera)] for offset in offsets]
     starts = np.array([offset for offset in offsets if np.abs(offset).sum() > 2])
-    tracer = options.trace and Tracer(options.trace, float(os.environ["WALKER_LAUNCHED_AT"]))
-    if tracer:
-        tracer.wait_for_players(options.together)
+    tracer = "BENCH_TRACE" in os.environ and Tracer()
     connection = client.Client(options.mlagents_port)
     random = np.random.default_rng(connection.handshake.seed)
     offset = random.choice(starts, options.agents)
@@ -71,7 +68,7 @@ def play(options):
         age += 1
         arrived = ~offset.any(axis=1)
         reward = np.where(arrived, 1.0, 0.0) - 1 / MAX_STEPS
-        add, at, returns = connection.agents(BEHAVIOR_ID).add, cells(), []
+        add, at = connection.agents(BEHAVIOR_ID).add, cells()
         for agent in np.flatnonzero(arrived | (age >= MAX_STEPS)).tolist():
             add(
                 id=agent,
@@ -80,10 +77,9 @@ def play(options):
                 max_step_reached=not arrived[agent],
                 observations=seen[at[agent]],
             )
-            returns.append(float(arrived[agent] - age[agent] / MAX_STEPS))
             offset[agent], age[agent], reward[agent] = starts[random.integers(len(starts))], 0, 0
         if tracer:
-            tracer.step(options.agents, returns)
+            tracer.add(options.agents)
         if options.wait_ms:
             time.sleep(options.wait_ms / 1000)
 
@@ -93,8 +89,6 @@ def main():
     parser.add_argument("--agents", type=int, default=16)
     parser.add_argument("--camera", type=int, default=0, help="frame side; 0 sends vectors")
     parser.add_argument("--wait-ms", type=float, default=0, help="sleep this long at each step")
-    parser.add_argument("--trace", type=Path, help="a folder for the record of every step")
-    parser.add_argument("--together", type=int, default=1, help="start once so many are ready")
     options = parser.parse_args()
     with contextlib.suppress(client.TrainerGone):
         play(options)

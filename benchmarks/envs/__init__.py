@@ -1,0 +1,1 @@
+"""The environments and scripted players that the benchmarks train on."""

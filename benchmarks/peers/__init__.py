@@ -1,0 +1,1 @@
+"""Scripts that run other trainers. They import nothing of headlight."""
