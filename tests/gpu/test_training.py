@@ -136,6 +136,23 @@ def test_gpu_memory_is_small_and_stops_growing(trained, trainer):
     assert peaks[-1] < 1.1 * peaks[len(peaks) // 2] + 32
 
 
+def test_an_lstm_learns_what_an_untrained_one_cannot(results):
+    hyper = {"batch_size": 256, "buffer_size": 1024, "num_epoch": 4, "beta": 0.02}
+    memory = {"sequence_length": 16, "memory_size": 64}
+    settings = {
+        "hyperparameters": hyper | {"learning_rate": 0.01, "learning_rate_schedule": "constant"},
+        "network_settings": {"hidden_units": 16, "num_layers": 1, "memory": memory},
+        "reward_signals": {"extrinsic": {"gamma": 0.1, "strength": 16}},
+        "max_steps": 30_000,
+        "summary_freq": 5000,
+    }
+    (path := results / "parity.yaml").write_text(yaml.safe_dump({"default_settings": settings}))
+    flags = ("--env=tests.gpu.parity:Parity", "--num-envs=16", "--display=none")
+    run = Run(results, "parity", path, *flags).train()
+    keep_figures("parity", final_return=run.final_return, steps_per_s=run.steps_per_s)
+    assert run.final_return > 0.9  # with the LSTM's weights frozen, it stays near 0.53
+
+
 def test_a_stopped_run_resumes_on_the_gpu_and_on_the_cpu(results):
     run = quadrants(results, "resume", steps=10**7)
     with subprocess.Popen(run.command, env=ENVIRON, stdout=subprocess.PIPE, text=True) as process:
