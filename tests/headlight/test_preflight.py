@@ -38,6 +38,17 @@ def test_machine_that_renders_on_its_gpu(driverless_machine, capsys):
     assert checks["CUDA kernel"]["status"] == "warned"
 
 
+def test_a_rented_container_that_renders_is_not_told_to_fix_its_host(
+    driverless_machine, short_gears, capsys
+):
+    driverless_machine.set(gpus=1, capability=90)
+    driverless_machine.add_graphics_libraries()
+    assert main(["preflight", "--timeout", "60"]) == 0
+    out = capsys.readouterr().out
+    assert out.startswith(f"Rendering is in hardware, on {RENDERER}.")
+    assert not {"display passed", "X modules warned", "modeset node warned"} & set(out.splitlines())
+
+
 def test_compute_only_host_cannot_train_and_is_told_why(
     driverless_machine, capsys, monkeypatch, tmp_path
 ):

@@ -159,7 +159,7 @@ def test_a_start_reports_one_line(driverless_machine):
     assert re.fullmatch(r"Display: using software .*SOFTWARE.*", choose(verbose=False)[1])
     driverless_machine.set(gpus=1, capability=90)
     driverless_machine.add_graphics_libraries()
-    line = r"Display: using xvfb-nvidia .* renders slowly. Not xorg: nvidia_drv.so was not found.*"
+    line = r"Display: using xvfb-nvidia .*/SSE2\."
     assert re.fullmatch(line, choose(verbose=False)[1])
 
 

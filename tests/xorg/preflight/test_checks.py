@@ -117,8 +117,8 @@ def test_slow_import_of_torch_is_no_failure_and_a_hang_in_cuda_is(
     assert cuda.check_kernel([], require_gpu=True, timeout_s=0.8).status == status
 
 
-def test_missing_shm_stops_training(tmp_path):
-    assert resources.check_shm(tmp_path / "absent").status == "failed"
+def test_missing_shm_is_a_warning(tmp_path):
+    assert resources.check_shm(tmp_path / "absent").status == "warned"
 
 
 @pytest.mark.parametrize(

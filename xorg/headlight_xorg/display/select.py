@@ -100,10 +100,10 @@ def open_displays(
             failures.setdefault(str(error), []).append(name)
             continue
         _pin_cuda_devices(displays, inventory, gpus_named=bool(gpus))
-        if verbose:
-            for line in _failure_lines(failures):
-                report(line)
-        report(_summary(displays, failures if gpu_expected and not verbose else {}))
+        remarks = _remarks(displays[0], failures if gpu_expected and not verbose else {})
+        for line in _failure_lines(failures) if verbose else ():
+            report(line)
+        report(f"Display: using {'; '.join(map(str, displays))}.{remarks}")
         return Displays(displays, attempt.servers)
     raise HeadlightError(_refusal(mode, gpu_expected, failures))
 
@@ -137,20 +137,18 @@ def _failure_lines(failures: dict[str, list[str]]) -> list[str]:
     return lines
 
 
-def _summary(displays: list[Display], failures: dict[str, list[str]]) -> str:
-    """One line: what draws, what to know about it, and why it is not our first choice."""
-    sentences = [f"Display: using {'; '.join(map(str, displays))}."]
+def _remarks(display: Display, failures: dict[str, list[str]]) -> str:
+    """Return what to know about a display, and why a better backend failed if that matters."""
+    sentences = [""]
     warnings = {
         "software": "rendering is in SOFTWARE, on the CPU, so cameras will be slow.",
         "hardware-translated": "rendering is on the GPU, but through a translation layer.",
         "unknown": "this renderer is not NVIDIA's, and may or may not be a GPU.",
     }
-    frame, gpu = displays[0].frame, displays[0].drawing_gpu
+    frame = display.frame
     if frame and frame.renderer.verdict in warnings:
         sentences.append(f"WARNING: {warnings[frame.renderer.verdict]}")
-    elif gpu and gpu.renders_slowly:
-        sentences.append("This GPU has little graphics hardware, and renders slowly.")
-    if failures:
+    if failures and not (frame and frame.renderer.verdict == "hardware"):
         reason, names = next(iter(failures.items()))
         brief = reason.partition("\n")[0].rstrip(".")
         sentences.append(f"Not {names[0]}: {brief}. `headlight preflight` says more.")

@@ -1,5 +1,6 @@
-"""Prove that training can start, or say how to mend what stops it."""
+"""Prove that training can start, or say how to fix what stops it."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,7 @@ def quick_check(
 ) -> None:
     """Run the checks that need no display and no torch. Raise if training cannot start."""
     inventory = find_gpus()
-    checks = _resource_checks()
+    checks = _resource_checks(has_ranks=os.environ.get("WORLD_SIZE", "1") != "1")
     if require_gpu or inventory.gpu_present:
         checks = _gpu_checks(inventory, inventory.select(gpus), require_gpu) + checks
     for check in checks:
@@ -44,15 +45,21 @@ def run_checks(
         chosen = inventory.select(gpus) if inventory.gpus else []
         kernel = pool.submit(cuda.check_kernel, chosen, require_gpu, timeout_s)
         machine = _gpu_checks(inventory, chosen, require_gpu)
+        drawing = _drawing_checks(mode, gpus, require_gpu, inventory, timeout_s, check_player)
         if chosen and not on_wsl2():
+            renders = any(c.name == "display" and c.status == "passed" for c in drawing)
+            presents = renders and not any(vulkan.NO_FRAME in check.saw for check in drawing)
+            # Without Xorg, several GPUs may have to share one for drawing.
+            needs_no_xorg = renders and len(inventory.gpus) == 1
             machine += [
                 driver.check_graphics_hardware(chosen),
                 driver.check_graphics_libraries(inventory.driver),
-                driver.check_x_modules(inventory.driver),
-                driver.check_modeset_node(),
+                driver.check_x_modules(inventory.driver).unless(needs_no_xorg, "not needed here"),
+                driver.check_modeset_node().unless(presents, "only Vulkan may need it"),
             ]
-        drawing = _drawing_checks(mode, gpus, require_gpu, inventory, timeout_s, check_player)
-        return [smi.result(), *machine, *drawing, kernel.result(), *_resource_checks()]
+        tool = smi.result().unless(inventory.gpus and not inventory.error, "NVML answers")
+        room = _resource_checks(has_ranks=len(inventory.gpus) > 1)
+        return [tool, *machine, *drawing, kernel.result(), *room]
 
 
 def _gpu_checks(inventory: Inventory, chosen: list[Gpu], require_gpu: bool) -> list[Check]:
@@ -65,8 +72,9 @@ def _gpu_checks(inventory: Inventory, chosen: list[Gpu], require_gpu: bool) -> l
     return checks
 
 
-def _resource_checks() -> list[Check]:
-    return [resources.check_shm(), resources.check_cores(), resources.check_memory()]
+def _resource_checks(*, has_ranks: bool) -> list[Check]:
+    shm = resources.check_shm().unless(not has_ranks, "only ranks need more")
+    return [shm, resources.check_cores(), resources.check_memory()]
 
 
 def _drawing_checks(
@@ -93,7 +101,9 @@ def _drawing_checks(
                 verbose=True,
             )
         except HeadlightError as error:
-            attempts = graphics.describe_attempts("failed", lines + str(error).splitlines())
+            attempts = graphics.describe_attempts(
+                "failed", ["Nothing can be rendered.", *lines, *str(error).splitlines()]
+            )
             return [attempts, egl.result(), vulkan.check_vulkan(None, gpu_expected, timeout_s)]
         with opened:
             first = opened.displays[0]

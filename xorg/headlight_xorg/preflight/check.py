@@ -1,6 +1,6 @@
 """One row of the preflight's table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from headlight_xorg.diagnosis.signatures import explain
@@ -16,6 +16,12 @@ class Check:
     status: Status  # failed means that training cannot start
     saw: str
     fix: str = ""
+
+    def unless(self, is_harmless: object, why: str) -> "Check":
+        """Return a warning as passed, with `why`, if fixing it would change nothing here."""
+        if self.status != "warned" or not is_harmless:
+            return self
+        return replace(self, status="passed", saw=f"{self.saw} ({why})", fix="")
 
     def __str__(self) -> str:
         return f"{self.name}: {self.saw}" + (f"\n{self.fix}" if self.fix else "")

@@ -61,7 +61,7 @@ def check_kernel(gpus: list[Gpu], require_gpu: bool, timeout_s: float) -> Check:
     answer = json.loads(outcome.answer())
     if not answer["cuda"]:
         saw = f"torch {answer['torch']} sees no GPU; a matrix product on the CPU is right"
-        fix = "To train on a GPU, mend the rows above and check CUDA_VISIBLE_DEVICES."
+        fix = "To train on a GPU, fix the rows above and check CUDA_VISIBLE_DEVICES."
         return fault(name, saw, fatal=require_gpu, log=outcome.output, fix=fix)
     devices = ", ".join(f"{device['name']} ({device['uuid']})" for device in answer["cuda"])
     return passed(

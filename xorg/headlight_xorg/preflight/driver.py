@@ -56,13 +56,11 @@ def check_platform(gpus: list[Gpu]) -> Check:
 
 
 def check_graphics_hardware(gpus: list[Gpu]) -> Check:
-    """Check that the GPUs are of a kind that renders well."""
-    name = "graphics hardware"
+    """Note GPUs with little graphics hardware. A run's verdict says if that limits it."""
+    saw = "no known limit"
     if slow := [str(gpu) for gpu in gpus if gpu.renders_slowly]:
-        saw = f"{', '.join(slow)} can draw on only two of its TPCs, so it renders slowly"
-        fix = "Where cameras limit the speed, take an L4, L40S, A10G or GeForce card instead."
-        return fault(name, saw, fatal=False, fix=fix)
-    return passed(name, "no known limit")
+        saw = f"{', '.join(slow)} renders slowly for its price; an L4 or L40S suits heavy scenes"
+    return passed("graphics hardware", saw)
 
 
 def check_modeset_node() -> Check:

@@ -3,6 +3,7 @@
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from headlight_xorg.diagnosis.diagnosis import frame_rates
 from headlight_xorg.diagnosis.renderer import find_renderer
@@ -16,14 +17,24 @@ from headlight_xorg.system.process import NOT_STARTED, run_probe
 # glxgears prints its first rate after five seconds, and never ends by itself.
 GEARS_S = 6.5
 LOAD_SAMPLES = 3
-_INSTALL_MESA_UTILS = "Run `sudo apt-get install mesa-utils`."
+_NOT_INSTALLED = "skipped, because mesa-utils is not installed"
+_RENDERING = {
+    "hardware": "in hardware",
+    "hardware-translated": "in hardware, through a translation layer",
+    "software": "in software",
+}
 
 
 def check_display(displays: list[Display], attempts: list[str]) -> Check:
     """Describe the open displays, with a warning unless NVIDIA's own OpenGL draws on them."""
-    first = displays[0]
-    clean = first.frame is None or first.frame.renderer.verdict == "hardware"
-    return describe_attempts("passed" if clean else "warned", attempts)
+    frame = displays[0].frame
+    if frame is None:
+        return describe_attempts("passed", ["Nothing is rendered, as asked.", *attempts])
+    kind = _RENDERING.get(frame.renderer.verdict, "of an unknown kind")
+    headline = f"Rendering is {kind}, on {frame.renderer.name}."
+    if frame.renderer.verdict == "hardware":  # so fixing a better backend would change nothing
+        return replace(describe_attempts("passed", [headline, *attempts]), fix="")
+    return describe_attempts("warned", [headline, *attempts])
 
 
 def describe_attempts(status: Status, lines: list[str]) -> Check:
@@ -34,7 +45,7 @@ def describe_attempts(status: Status, lines: list[str]) -> Check:
 
 
 def check_read_back(displays: list[Display]) -> Check:
-    """A display opens only after its test frame read back right, so report that frame."""
+    """Report the test frame, which had to be right for the display to open."""
     frames = [display.frame for display in displays if display.frame]
     lines = [f"triangle {f.pixels[0]} on {f.pixels[1]}, OpenGL {f.version}" for f in frames]
     return passed("pixel read-back", "\n".join(dict.fromkeys(lines)))
@@ -44,13 +55,15 @@ def check_glxinfo(display: Display, timeout_s: float) -> Check:
     """Check the renderer again, with a program that is not ours."""
     outcome = run_probe(display.wrap(["glxinfo", "-B"]), timeout_s, display.environ())
     renderer = find_renderer(outcome.output)
+    if outcome.code == NOT_STARTED:
+        return passed("glxinfo", _NOT_INSTALLED)
     if renderer is None:
-        fix = _INSTALL_MESA_UTILS if outcome.code == NOT_STARTED else _see_all("glxinfo")
+        fix = _see_all("glxinfo")
         return fault("glxinfo", outcome.complaint(), fatal=False, log=outcome.output, fix=fix)
     saw = f"{renderer.name}, by {renderer.vendor}: {renderer.verdict}"
-    if renderer.verdict == "hardware":
+    if renderer.verdict == "hardware" or renderer.name == display.renderer:
         return passed("glxinfo", saw)
-    return fault("glxinfo", saw, fatal=False, fix="See the display row.")
+    return fault("glxinfo", saw, fatal=False, fix=_see_all("glxinfo"))
 
 
 def check_glxgears(display: Display, timeout_s: float) -> Check:
@@ -62,8 +75,10 @@ def check_glxgears(display: Display, timeout_s: float) -> Check:
         loads = _sample_load(gpu, min(timeout_s, GEARS_S)) if gpu else []
         outcome = gears.result()
     rates = frame_rates(outcome.output)
+    if outcome.code == NOT_STARTED:
+        return passed("glxgears", _NOT_INSTALLED)
     if not rates:
-        fix = _INSTALL_MESA_UTILS if outcome.code == NOT_STARTED else _see_all("glxgears")
+        fix = _see_all("glxgears")
         return fault("glxgears", outcome.complaint(), fatal=False, log=outcome.output, fix=fix)
     saw = f"{rates[0]:.0f} frames per second"
     if gpu and loads:

@@ -19,7 +19,7 @@ def check_player_renderer(log: str, display: Display, has_cameras: bool) -> Chec
     if renderer.verdict == "hardware":
         return passed(name, saw)
     if renderer.name == display.renderer:
-        return fault(name, saw, fatal=False, fix="See the display row.")
+        return Check(name, "warned", saw)  # the display row has the fix
     fell_back = renderer.verdict == "software" and not display.software
     fatal = has_cameras and (fell_back or renderer.verdict == "fail")
     fix = "The player chose another renderer. See the Vulkan row, or try --env-args -force-glcore."

@@ -30,20 +30,25 @@ def as_json(checks: Sequence[Check], seconds: float) -> str:
 def print_table(checks: Sequence[Check], seconds: float) -> None:
     """Print the checks as a table, with the fixes below it."""
     console = Console(highlight=False, markup=False, emoji=False)
+    for check in checks:
+        if check.name == "display":
+            console.print(check.saw.partition("\n")[0], style="bold", end="\n\n")
     table = Table("check", "result", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("what it saw", overflow="fold")
     for check in checks:
         table.add_row(check.name, Text(check.status, _COLORS[check.status]), Text(check.saw))
     console.print(table)
 
-    # Fixes go below the table and unwrapped, so that their commands can be copied. Failures come
-    # last, where the eye lands.
-    shown = set()
-    for check in sorted(checks, key=lambda check: check.status == "failed"):
-        if check.fix and (check.status, check.fix) not in shown:
-            shown.add((check.status, check.fix))
-            names = [c.name for c in checks if (c.status, c.fix) == (check.status, check.fix)]
-            console.print(f"\n{', '.join(names)} {check.status}", style=_COLORS[check.status])
-            console.print(check.fix, soft_wrap=True)
+    # Fixes go below the table and unwrapped, so that their commands can be copied. Each is shown
+    # once, and failures come last, where the eye lands.
+    shown: set[str] = set()
+    blocks = []
+    for check in sorted(checks, key=lambda check: check.status != "failed"):
+        if lines := [line for line in check.fix.splitlines() if line not in shown]:
+            shown.update(lines)
+            blocks.append((check, "\n".join(lines)))
+    for check, fix in sorted(blocks, key=lambda block: block[0].status == "failed"):
+        console.print(f"\n{check.name} {check.status}", style=_COLORS[check.status])
+        console.print(fix, soft_wrap=True)
     verdict = "Training can start." if can_train(checks) else "Training cannot start."
     console.print(f"\n{verdict} ({seconds:.1f} s)", style="bold")

@@ -12,14 +12,14 @@ SHM = Path("/dev/shm")
 
 
 def check_shm(folder: Path = SHM) -> Check:
-    """Check that shared memory has room for camera frames."""
+    """Check that shared memory has room for NCCL, through which ranks share gradients."""
     fix = "Start the container with `--shm-size 2g`, or raise HEADLIGHT_SHM_SIZE in .env."
     if not os.access(folder, os.W_OK):
-        return fault("/dev/shm", "missing or not writable", fatal=True, fix=fix)
+        return fault("/dev/shm", "missing or not writable", fatal=False, fix=fix)
     free = shutil.disk_usage(folder).free
     saw = f"{free / MIB:,.0f} MiB free"
     if free < 256 * MIB:
-        return fault("/dev/shm", saw, fatal=free < 8 * MIB, fix=fix)
+        return fault("/dev/shm", saw, fatal=False, fix=fix)
     return passed("/dev/shm", saw)
 
 

@@ -9,15 +9,16 @@ from headlight_xorg.diagnosis.signatures import signatures
 from headlight_xorg.display.display import Display
 from headlight_xorg.display.vulkan import NVIDIA, VulkanDevice, vulkan_devices
 from headlight_xorg.errors import HeadlightError
-from headlight_xorg.preflight.check import Check, fault, passed
+from headlight_xorg.preflight.check import Check, passed
 from headlight_xorg.system.logs import read_stream
 from headlight_xorg.system.process import Outcome
 from headlight_xorg.system.tether import Tethered
 
+NO_FRAME = "vkcube drew no frame"
 _NAME = "Vulkan"
 _WHO_NEEDS_IT = "Only Vulkan builds, such as HDRP's, need it."
-_LOOK_EVERY_S = 0.1
-_LEAST_COLORS = 16
+_POLL_S = 0.1
+_MIN_COLORS = 16
 
 
 def check_vulkan(display: Display | None, gpu_expected: bool, timeout_s: float) -> Check:
@@ -43,11 +44,10 @@ def check_vulkan(display: Display | None, gpu_expected: bool, timeout_s: float) 
     if not display.has_x:
         return passed(_NAME, f"{saw}; there is no X server to draw on")
     if shutil.which("vkcube") is None:
-        fix = f"{_WHO_NEEDS_IT} Run `sudo apt-get install vulkan-tools`."
-        return fault(_NAME, f"{saw}; no frame was drawn, for lack of vkcube", fatal=False, fix=fix)
+        return passed(_NAME, f"{saw}; drawing was skipped, because vulkan-tools is not installed")
     if failure := _draw_cube(display, device, timeout_s):
         advice = signatures()["vulkan-cannot-present"].advice
-        saw = f"{saw}, but vkcube drew no frame: {failure.complaint()}"
+        saw = f"{saw}, but {NO_FRAME}: {failure.complaint()}"
         return Check(_NAME, "warned", saw, f"{_WHO_NEEDS_IT}\n{advice}")
     return passed(_NAME, f"{saw}, and its frame reads back from the display")
 
@@ -65,13 +65,13 @@ def _draw_cube(display: Display, device: VulkanDevice, timeout_s: float) -> Outc
         )
         try:
             while (code := cube.process.poll()) is None and time.monotonic() < deadline:
-                time.sleep(_LOOK_EVERY_S)
+                time.sleep(_POLL_S)
                 picture = grab_window(environ, cube.process.pid)
                 if picture is not None:
                     # The cube turns in front of a flat gray.
                     background = {*picture[0].flat, *picture[-1].flat}
                     colors = {*map(bytes, picture[len(picture) // 2])}
-                    if len(background) == 1 and background != {0} and len(colors) >= _LEAST_COLORS:
+                    if len(background) == 1 and background != {0} and len(colors) >= _MIN_COLORS:
                         return None
         finally:
             cube.stop()
