@@ -27,7 +27,7 @@ COMMANDS = {
     "inspect": "describe a recording, a model or a run",
     "deploy": "train on another machine, over ssh",
     "check": "print the resolved config without starting anything",
-    "preflight": "prove that rendering and CUDA work, or say how to mend them",
+    "preflight": "prove that rendering and CUDA work, or say how to fix them",
     "exec": "run any program on a headless display",
     "explain": "find the cause and the fix in a log",
     "xorg-conf": "print an xorg.conf for running X on the host",
@@ -96,8 +96,9 @@ def _prepare_streams() -> None:
             descriptor = os.open(os.devnull, os.O_RDWR)
             os.set_inheritable(descriptor, True)
             setattr(sys, name, os.fdopen(descriptor, mode))
+    # UTF-8 whatever the locale, since what we print is often saved as a config or a report.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
-        sys.stdout.reconfigure(errors="backslashreplace")  # a user's names can hold anything
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _flush_streams() -> None:

@@ -1,4 +1,4 @@
-"""`headlight preflight`: prove that rendering and CUDA work, or say how to mend them."""
+"""`headlight preflight`: prove that rendering and CUDA work, or say how to fix them."""
 
 import argparse
 import functools

@@ -40,12 +40,12 @@ def test_bad_flags_are_named(runs):
     assert "--train is obsolete" in checked(runs, "--train")[1]
 
 
-def test_names_that_the_terminal_cannot_show_are_escaped(tmp_path):
+def test_a_printed_config_is_utf8_in_any_locale(tmp_path):
     config = tmp_path / "config.yaml"
     config.write_text("behaviors: {Zoë: {}}", encoding="utf-8")
     command = [sys.executable, "-m", "headlight", "check", config]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert rb"Zo\xeb:" in output
+    assert "Zoë:".encode() in output
 
 
 def test_the_editor_needs_no_config_and_a_build_of_that_name_has_a_path(runs):
