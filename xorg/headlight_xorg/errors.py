@@ -2,4 +2,4 @@
 
 
 class HeadlightError(Exception):
-    """A fault that the user can mend. The message names the cause and the next move."""
+    """A fault that the user can fix. The message names the cause and the next move."""

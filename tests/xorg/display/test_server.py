@@ -1,5 +1,6 @@
 """The life of a real X server."""
 
+import shutil
 import signal
 import stat
 import subprocess
@@ -35,6 +36,15 @@ def test_only_the_cookie_admits_and_there_is_no_tcp(display):
     assert server_process(display).net_connections("inet") == []
     with pytest.raises(HeadlightError, match="lacks its cookie"):
         draw_test_frame("glx", {**environ, "XAUTHORITY": "/dev/null"}, 30)
+
+
+def test_a_cleaned_temporary_folder_costs_neither_clients_nor_a_restart(display):
+    folder = display.server.folder
+    shutil.rmtree(folder)
+    draw_test_frame("glx", display.environ(), 30)
+    shutil.rmtree(folder)
+    display.restart()
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
 
 
 def test_restart_after_a_crash(display):
@@ -85,7 +95,7 @@ def test_number_taken_in_a_race_is_given_up(display, monkeypatch):
     monkeypatch.setattr(server, "_free_display_number", lambda: next(numbers))
     with open_displays("software") as second:
         assert second.displays[0].server.number != display.server.number
-    assert health.server_answers(display.server.number)
+    assert display.answers()
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ def none(attempt: Attempt) -> list[Display]:
 def _need_graphics(attempt: Attempt, library: str) -> None:
     if not attempt.gpus:
         why = with_advice(f"no NVIDIA GPU: {attempt.inventory.why_empty()}")
-        # With no GPU to expect, advice on mending its driver would be noise.
+        # With no GPU to expect, advice on fixing its driver would be noise.
         raise HeadlightError(why if attempt.gpu_expected else "no NVIDIA GPU")
     if on_wsl2():
         raise HeadlightError(with_advice("WSL2 has no NVIDIA X driver"))

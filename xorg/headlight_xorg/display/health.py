@@ -1,30 +1,16 @@
 """The container's health check: every X server of ours answers, and the GPU is still there."""
 
-import socket
-import struct
 import sys
 import tempfile
 from pathlib import Path
 
 from headlight_xorg.diagnosis.signatures import with_advice
 from headlight_xorg.display.select import gpu_required_by_environment
-from headlight_xorg.display.server import SOCKETS
+from headlight_xorg.display.server import server_answers
 from headlight_xorg.gpu.gpus import find_gpus
 from headlight_xorg.system.scratch import PREFIX
 
 ANSWER_TIMEOUT_S = 5.0
-
-
-def server_answers(number: int, timeout_s: float = ANSWER_TIMEOUT_S) -> bool:
-    """Open an X11 connection with no cookie. A refusal is an answer; a hung server gives none."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(timeout_s)
-        try:
-            connection.connect(str(SOCKETS / f"X{number}"))
-            connection.sendall(struct.pack("<cxHHHHxx", b"l", 11, 0, 0, 0))
-            return bool(connection.recv(1))
-        except OSError:
-            return False
 
 
 def problems(timeout_s: float = ANSWER_TIMEOUT_S) -> list[str]:

@@ -44,10 +44,14 @@ class XServer:
         self._environ = dict(environ)
         self._scratch = Scratch()
         self._child: Tethered | None = None
-        self.folder = self._scratch.path
         self._log_file = self.folder / "server.log"
         self._kept_log: Path | None = None
         self.number = -1
+
+    @property
+    def folder(self) -> Path:
+        """Where the cookie, the config and the log are."""
+        return self._scratch.path
 
     def start(self, timeout_s: float) -> None:
         """Return once the server accepts clients."""
@@ -60,6 +64,7 @@ class XServer:
                     break
             else:
                 self._forget_kept_log()
+                self._scratch.keep_files()
                 return
         raise HeadlightError(self._failure(problem))
 
@@ -71,21 +76,14 @@ class XServer:
         with (self.folder / "Xauthority").open("ab") as cookies:
             for other in others:
                 cookies.write((other.folder / "Xauthority").read_bytes())
+        self._scratch.keep_files()
 
     def alive(self) -> bool:
-        return self._child is not None and self._child.process.poll() is None
+        """Tell whether the server runs. This also restores a cookie that was cleaned away."""
+        return self._child is not None and self._child.process.poll() is None and bool(self.folder)
 
     def answers(self) -> bool:
-        """A working server replies to a greeting, if only to refuse it for lack of a cookie."""
-        with socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(ANSWER_TIMEOUT_S)
-            try:
-                client.connect(f"\0{SOCKETS}/X{self.number}")
-                client.sendall(struct.pack("<cxH8x", b"l", 11))  # byte order, protocol version
-                client.recv(1)
-            except OSError as error:
-                return self.alive() and not isinstance(error, TimeoutError | BlockingIOError)
-        return True
+        return self.alive() and server_answers(self.number, ANSWER_TIMEOUT_S)
 
     def log(self) -> str:
         return read_log(self._log_file) if self._log_file.exists() else ""
@@ -224,6 +222,19 @@ class Xorg(XServer):
         devices = (*Path("/dev").glob("nvidia*"), *Path("/dev/dri").glob("*"))
         groups = {device.stat().st_gid for device in devices} - {0}
         return {"user": NOBODY, "group": NOBODY, "extra_groups": sorted(groups)}
+
+
+def server_answers(number: int, timeout_s: float) -> bool:
+    """Greet a server with no cookie. A refusal is an answer, and a frozen server gives none."""
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(timeout_s)
+        try:
+            client.connect(f"\0{SOCKETS}/X{number}")  # abstract, so no cleaning removes it
+            client.sendall(struct.pack("<cxH8x", b"l", 11))  # byte order, protocol version
+            client.recv(1)
+        except OSError as error:
+            return isinstance(error, ConnectionResetError | BrokenPipeError)
+    return True
 
 
 def _free_display_number() -> int:
