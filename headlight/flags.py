@@ -14,7 +14,7 @@ from headlight_trainer.config.document import quoted
 from headlight_trainer.config.env import EngineSettings, EnvSettings
 from headlight_trainer.config.fields import Section
 from headlight_trainer.config.gym import GymSettings
-from headlight_trainer.config.hints import AMERICAN_SPELLINGS
+from headlight_trainer.config.hints import AMERICAN_SPELLINGS, option_hint
 from headlight_trainer.config.overrides import parse_assignment
 from headlight_trainer.config.presets import preset_names
 from headlight_trainer.config.resolve import Request
@@ -136,9 +136,12 @@ def parse_options(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argpa
         if re.fullmatch(r"[a-z][\w.]*=.*", word) and not Path(word).exists():
             parser.error(f"unknown argument {word}. Put --set before each KEY=VALUE.")
     if unknown:
-        nearest = difflib.get_close_matches(unknown[0].partition("=")[0], ours, n=1)
-        hint = f" Did you mean {nearest[0]}?" if nearest else ""
-        parser.error(f"unknown argument {unknown[0]}.{hint}")
+        flag = unknown[0].partition("=")[0]
+        nearest = difflib.get_close_matches(flag, ours, n=1)
+        hint = f"Did you mean {nearest[0]}?" if nearest else ""
+        if (name := flag.lstrip("-").replace("-", "_")) not in options:
+            hint = option_hint(name, ()) or hint
+        parser.error(f"unknown argument {unknown[0]}. {hint}".rstrip())
 
     for flag in _OBSOLETE:
         if getattr(options, flag[2:]):

@@ -14,6 +14,7 @@ from headlight_trainer.config.document import Document, KeyPath
 from headlight_trainer.config.fields import fold_case
 from headlight_trainer.config.parameters import SAMPLERS, CurriculumSettings, Sampler
 from headlight_trainer.config.run import RunConfig
+from headlight_trainer.config.sb3_names import COUNTERPARTS, PAGE, sb3_hint
 
 AMERICAN_SPELLINGS = {"dueling": "duelling", "prioritized": "prioritised", "gray": "grey"}
 # difflib's ratio: 'stpes' is 0.8 of 'steps', and 'hidden_layers' 0.64 of 'hidden_units'.
@@ -78,7 +79,11 @@ def trainer_type(document: Document, behavior: KeyPath) -> str:
 def key_hint(document: Document, path: KeyPath) -> str:
     """Return a sentence that says where the key at `path` belongs, or how it is spelled."""
     key, section = str(path[-1]), path[:-1]
-    valid = keys_at(document, section)
+    valid, value = keys_at(document, section), document.get(path)
+    if hint := sb3_hint(key):
+        return hint
+    if not section and isinstance(value, dict) and value.keys() & COUNTERPARTS:
+        return f"This looks like a config of Stable-Baselines3's zoo. See {PAGE}."
     if section[-1:] == ("hyperparameters",):
         trainer = trainer_type(document, section[:-1])
         if others := [name for name, each in BUILT_IN.items() if key in each.Settings.model_fields]:
@@ -93,6 +98,14 @@ def key_hint(document: Document, path: KeyPath) -> str:
         return f"Its full name is {'.'.join([*inner, key])}."
     place = f"under {'.'.join(inner) or 'the name of a behavior'}" if home else "at the top level"
     return f"It belongs {place}; check its indentation."
+
+
+def option_hint(name: str, options: Iterable[str]) -> str:
+    """Return a sentence about an unknown flag or keyword, whose `name` has underscores."""
+    if (home := _home_of(name)) is not None:
+        key = ".".join([*(part for part in home if part != "default_settings"), name])
+        return f"Give it to `set`, as {key}."
+    return sb3_hint(name) or did_you_mean(name, options)
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
