@@ -5,14 +5,14 @@ import pickle
 import re
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from headlight_trainer.utils.passed import PASSED_MODULE, table_of
 from headlight_xorg.errors import HeadlightError
 
 # Keys whose value, or each of whose values, is written module:Name in a file.
 _PLUGIN_KEYS = {
-    *("trainer", "trainer_type", "encoder", "env_path"),
+    *("trainer", "trainer_type", "encoder"),
     *("callbacks", "loggers", "side_channels", "wrappers"),
 }
 _ARGUMENT_KEYS = ("kwargs", "encoder_kwargs")
@@ -47,7 +47,9 @@ class PassedObjects:
         named = dict(settings)
         for key, value in settings.items():
             last = str(key).rpartition(".")[2]
-            if last in _PLUGIN_KEYS:
+            if last == "env_path":
+                named[key] = self.name_env(value)
+            elif last in _PLUGIN_KEYS:
                 named[key] = self._name_plugin(value)
             elif last not in _ARGUMENT_KEYS:
                 named[key] = self.name_all(value)
@@ -61,8 +63,7 @@ class PassedObjects:
 
     def to_bytes(self) -> bytes:
         """The content of the file that `load_plugin` reads."""
-        import_paths = [str(Path(entry).absolute()) for entry in sys.path]
-        return pickle.dumps((import_paths, {k: pickled(v) for k, v in self._objects.items()}))
+        return table_of({name: pickled(value) for name, value in self._objects.items()})
 
     @property
     def instances(self) -> list[str]:
@@ -92,7 +93,10 @@ class PassedObjects:
     def _name(self, value: Any) -> str:
         source = getattr(value, "func", value)  # of a functools.partial
         own = re.sub(r"\W", "", getattr(source, "__name__", type(source).__name__))
-        name = f"{getattr(source, '__module__', '__main__')}:{own}"
+        module = getattr(source, "__module__", "__main__")
+        # The name must not be one that an import gives to something else.
+        is_own_name = getattr(sys.modules.get(module), own, value) is value
+        name = f"{module if is_own_name else PASSED_MODULE}:{own}"
         while self._objects.setdefault(name, value) is not value:
             name += "_"
         return name

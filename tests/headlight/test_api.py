@@ -26,6 +26,57 @@ def test_a_script_beside_its_own_trainer_py_trains_a_factory_with_no_main_guard(
     assert done.stdout.endswith("results/ppo {'short_cartpole': [3.0, 3.0]}\n"), done.stderr
 
 
+ENVS = """
+import gymnasium, numpy as np
+
+class Pays(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, pay=1.0):
+        self.pay = pay
+
+    def reset(self, seed=None, options=None):
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        return np.zeros(1, "f"), self.pay, True, False, {}
+"""
+CELL = """
+import functools, gymnasium, headlight, torch, paying
+
+class Encoder(torch.nn.Linear):
+    def __init__(self, shapes, outputs):
+        super().__init__(1, outputs)
+
+    def forward(self, obs):
+        return super().forward(obs["state"])
+
+gymnasium.register("Pays-v0", lambda: paying.Pays(3.0))
+headlight.train(
+    functools.partial(paying.Pays, pay=7.0),
+    set={"network_settings.encoder": Encoder, "eval_settings": {"env_path": "Pays-v0"}},
+    max_steps=20,
+    display="none",
+)
+"""
+
+
+def test_what_a_script_passed_is_rebuilt_without_it(runs, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (code := runs.folder / "code").mkdir()
+    (code / "paying.py").write_text(ENVS)
+    (code / "cell.py").write_text(CELL)
+    subprocess.run([sys.executable, code / "cell.py"], check=True)
+    for command in ("inspect", "report"):
+        assert runs.command(command, "ppo").code == 0 and "paying" not in sys.modules
+    assert headlight.load("ppo").predict([0.0])[0] in (0, 1)
+    assert " 3.0" in runs.command("eval", "ppo", "--env=Pays-v0", "--display=none").out
+    runs.train("--resume", "--max-steps", 60, "--set", "eval_settings=null")
+    assert runs.final_return("Pays") == 7
+    (runs.run / "run_logs/objects.json").unlink()
+    assert "Pass it to headlight.train" in runs.refused("--resume", "--max-steps", 99)
+
+
 def test_mistakes_raise_the_public_error(runs):
     with pytest.raises(headlight.HeadlightError, match="no option 'max_step'"):
         headlight.train("CartPole-v1", max_step=5)

@@ -18,6 +18,7 @@ from headlight_trainer.checkpoints.location import Location, locate
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.policy import Policy
+from headlight_trainer.utils.passed import use_objects_of
 from headlight_xorg.errors import HeadlightError
 
 
@@ -62,8 +63,10 @@ class SavedRun:
         checkpoint = self.checkpoints[behavior]
         return f"step {checkpoint.step:,} from {checkpoint.path}"
 
-    def policy(self, behavior: str, live: BehaviorSpec | None = None) -> Policy:
-        """The behavior's policy, on the CPU. `live` is the spec that it is about to act in."""
+    def policy(
+        self, behavior: str, live: BehaviorSpec | None = None, device: str = "cpu"
+    ) -> Policy:
+        """The behavior's policy. `live` is the spec that it is about to act in."""
         checkpoint = self.checkpoints[behavior]
         if live:
             checkpoint = checkpoint.with_sensors_of(live)
@@ -73,8 +76,10 @@ class SavedRun:
                 f"in its ONNX models. Put one of '{behavior}' beside it, or train on in its own "
                 "environment with --resume or --initialize-from."
             )
+        if self.configuration:
+            use_objects_of(self.path)
         settings = checkpoint.behavior_settings()
-        policy = make_policy(checkpoint.spec, settings, torch.device("cpu"))
+        policy = make_policy(checkpoint.spec, settings, torch.device(device))
         try:
             policy.load_state_dict(checkpoint.parts["policy"])
         except (RuntimeError, TypeError, AttributeError) as error:

@@ -21,6 +21,7 @@ from headlight_trainer.config.overrides import key_path
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.config.stored import CONFIGURATION, read_stored
 from headlight_trainer.config.validation import refuse_old_format, validated
+from headlight_trainer.utils.passed import use_objects_of
 from headlight_trainer.utils.run_names import expand_home
 from headlight_xorg.errors import HeadlightError
 
@@ -145,6 +146,8 @@ class Request:
     @cached_property
     def _written(self) -> Document:
         if isinstance(self.config, Path):
+            if self.config.name == CONFIGURATION:
+                use_objects_of(self.config.parent)
             return read_document(self.config)
         if self.config is not None:
             return Document(quoted(self.config))

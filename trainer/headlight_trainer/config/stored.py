@@ -6,6 +6,7 @@ from typing import Any
 
 from headlight_trainer.config.algorithms import traits_of
 from headlight_trainer.config.document import Document, read_document
+from headlight_trainer.utils.passed import use_objects_of
 
 CONFIGURATION = "configuration.yaml"
 
@@ -18,6 +19,7 @@ EARLIER_VALUES: dict[str, Any] = {}
 
 def read_stored(file: Path) -> Document:
     """Read a run's configuration.yaml, without the keys that say how it was once started."""
+    use_objects_of(file.parent)
     document = read_document(file)
     for key in ("checkpoint_settings", "debug"):
         document.values.pop(key, None)

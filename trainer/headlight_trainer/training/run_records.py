@@ -6,8 +6,21 @@ from importlib.metadata import version
 from headlight_trainer.checkpoints.layout import STATUS, read_status
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.config.writing import to_yaml
+from headlight_trainer.training.callbacks import Callback, CheckpointEvent
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.files import write_atomically
+from headlight_trainer.utils.passed import OBJECTS, table_for
+
+
+class FolderWatch(Callback):
+    """Notices soon when the run's folder is renamed or deleted."""
+
+    def on_tick(self, run: Run) -> None:
+        run.folder.follow()
+
+    def on_checkpoint(self, run: Run, event: CheckpointEvent) -> None:
+        if not (run.path / CONFIGURATION).exists():
+            write_configuration(run)
 
 
 def write_configuration(run: Run) -> None:
@@ -18,6 +31,8 @@ def write_configuration(run: Run) -> None:
     # Training from this file later must not replace the run unasked.
     config = config.updated("checkpoint_settings", force=False)
     text = to_yaml(config.model_copy(update={"behaviors": behaviors}), keeps_open=True)
+    if objects := table_for(text):
+        write_atomically(run.path / OBJECTS, objects)
     write_atomically(run.path / CONFIGURATION, text.encode())
 
 

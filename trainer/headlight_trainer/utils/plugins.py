@@ -3,7 +3,6 @@
 import functools
 import importlib
 import inspect
-import os
 import pickle
 import sys
 import traceback
@@ -13,10 +12,10 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from headlight_trainer.utils.passed import PASSED_VARIABLE as PASSED_VARIABLE
+from headlight_trainer.utils.passed import import_paths, not_stored, pickle_of
 from headlight_xorg.errors import HeadlightError
 
-# Names a file of the objects that a call of the Python API passed. Workers inherit it.
-PASSED_VARIABLE = "HEADLIGHT_PASSED_OBJECTS"
 _OUR_PACKAGES = ("headlight", "headlight_trainer", "headlight_xorg", "importlib", "contextlib")
 
 
@@ -35,6 +34,8 @@ def load_plugin(name: str, key: str) -> Any:
     found: Any = import_user_module(module_name, key)
     for part in attribute.split("."):
         if not hasattr(found, part):
+            if module_name == "__main__":
+                raise not_stored(name)
             raise HeadlightError(f"{key} is '{name}', but {module_name} has no '{attribute}'.")
         found = getattr(found, part)
     return found
@@ -50,31 +51,21 @@ def make_plugin(name: str, kwargs: Mapping[str, Any], key: str) -> Any:
 
 
 def passed_object(name: str) -> Any | None:
-    """What a call of the Python API passed under this name, if it passed anything."""
-    path = os.environ.get(PASSED_VARIABLE)
-    return _unpickled(path, name) if path and name in _passed(path) else None
+    """What Python passed under this name, to this call or to the one that made the run."""
+    return _unpickled(name, data) if (data := pickle_of(name)) else None
 
 
 @functools.cache
-def _passed(path: str) -> dict[str, bytes]:
-    import_paths, objects = pickle.loads(Path(path).read_bytes())
-    sys.path += [entry for entry in import_paths if entry not in sys.path]
-    return dict(objects)
-
-
-@functools.cache
-def _unpickled(path: str, name: str) -> Any:
+def _unpickled(name: str, data: bytes) -> Any:
+    add_import_paths()
     with blaming(f"Loading {name}, which was passed from Python,"):
-        return pickle.loads(_passed(path)[name])
+        return pickle.loads(data)
 
 
 def add_import_paths() -> None:
     """Let Python find what the caller of the API can import, and what is in the working folder."""
-    if path := os.environ.get(PASSED_VARIABLE):
-        _passed(path)
     # Last, so that the user's files cannot shadow installed packages.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    sys.path += [path for path in [*import_paths(), str(Path.cwd())] if path not in sys.path]
 
 
 def import_user_module(name: str, key: str) -> ModuleType:
