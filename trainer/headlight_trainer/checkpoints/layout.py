@@ -1,10 +1,13 @@
 """The names in a run's folder, and how to tell a run's own files from others."""
 
 import json
+import re
+import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from headlight_trainer.config.stored import CONFIGURATION
+from headlight_trainer.utils.passed import OBJECTS
 from headlight_trainer.utils.run_names import expand_home
 from headlight_xorg.errors import HeadlightError
 
@@ -24,12 +27,12 @@ BEST, BEST_MODEL, BEST_SCORE, PREVIOUS_BEST = (
 CURVE, CLIP = "curve.png", "clip.gif"
 
 _MAX_NAME_BYTES = 200
-# What runs with no manifest wrote, besides numbered checkpoints and events.
+# What runs write, besides numbered checkpoints and events.
 _IN_A_BEHAVIOR = (
-    *(LATEST, PREVIOUS, CURVE, CLIP),
-    *("last_replay_buffer.npz", "last_replay_buffer.hdf5"),
+    *(LATEST, PREVIOUS, BEST, BEST_MODEL, BEST_SCORE, PREVIOUS_BEST, CURVE, CLIP),
+    *("last_replay_buffer.npz", "last_replay_buffer.hdf5", "progress.csv"),
 )
-_IN_A_RUN = (CONFIGURATION, STATUS, f"{LOGS}/timers.json", f"{LOGS}/speed.json")
+_IN_A_RUN = (CONFIGURATION, STATUS, f"{LOGS}/timers.json", f"{LOGS}/speed.json", OBJECTS)
 
 
 def is_plain_name(name: str) -> bool:
@@ -92,6 +95,23 @@ def files_by_layout(run: Path) -> set[str]:
         for stem in _numbered_in(status.get(name)):
             paths += [run / name / f"{stem}{suffix}" for suffix in (".pt", ".onnx")]
     return {str(path.relative_to(run)) for path in paths if behaviors and path.is_file()}
+
+
+def unlisted_files(run: Path) -> set[str]:
+    """What belongs to a run though its manifest may lack it, as other processes wrote it."""
+    logs = ("Player-*", "*_timers.json", "wandb.json", "mlflow.json")
+    folders = ("originals", "inference", "wandb", "rank-*")
+    paths = [
+        p for each in (*logs, *(f"{f}/**/*" for f in folders)) for p in run.glob(f"{LOGS}/{each}")
+    ]
+    paths += [run / name for name in files_by_layout(run)]
+    for name in behaviors_saved_in(run):
+        numbered = re.compile(rf"{re.escape(name)}-\d+\.pt")
+        files = (run / name).iterdir()
+        paths += [p for p in files if numbered.fullmatch(p.name) and zipfile.is_zipfile(p)]
+    models = [path.with_suffix("") for path in paths if path.suffix in (".pt", ".onnx")]
+    paths += [Path(f"{stem}{end}") for stem in models for end in (".onnx", "-headlight.onnx")]
+    return {str(p.relative_to(run)) for p in paths if p.is_file() and not p.is_symlink()}
 
 
 def _numbered_in(entry: Any) -> list[str]:

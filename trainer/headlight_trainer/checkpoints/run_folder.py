@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from pathlib import Path
 from typing import Self
 
@@ -30,17 +31,18 @@ class RunFolder:
         if wants_resume and settings.force:
             raise HeadlightError("--resume continues a run and --force replaces it. Give only one.")
         if settings.resume and not self.saved_behaviors():
-            raise HeadlightError(
-                f"There is no checkpoint to resume in {self.given}. Check --run-id and "
-                "--results-dir, or use --resume-if-exists to start it if it is new."
-            )
+            advice = "Check --run-id and --results-dir, or use --resume-if-exists for a new run."
+            if behaviors_saved_in(self.path / REPLACED):
+                advice = f"To bring back the run that --force replaced, move it out of {REPLACED}."
+            raise HeadlightError(f"There is no checkpoint to resume in {self.given}. {advice}")
         with contextlib.ExitStack() as cleanup:
             if (lock := lock_folder(self.given, flag="--results-dir")) is None:
                 raise HeadlightError(
                     f"The run '{settings.run_id}' is being trained by another process. Stop that "
                     "one, or choose another --run-id."
                 )
-            cleanup.callback(os.close, lock)
+            self._lock, self._is_linked = lock, False
+            cleanup.callback(self._release)
             with writing(self.given, "--results-dir"):
                 self.logs.mkdir(exist_ok=True)
             cleanup.callback(self._remove_if_empty)
@@ -51,7 +53,7 @@ class RunFolder:
                     f"{self.given} already holds a run. Continue it with --resume, replace it "
                     "with --force, or choose another --run-id."
                 )
-            self.files = RunFiles(self.path)
+            self.files = RunFiles(self.path, self.follow)
             # Only acting leaves a run that is there as it is, whatever the other flags say.
             self.is_read_only = settings.inference and self.holds_a_run
             if not self.is_read_only:
@@ -90,6 +92,43 @@ class RunFolder:
         if not self.is_read_only:
             with writing(self.path):
                 self.files.begin(resumes=self.resumes)
+
+    def follow(self) -> None:
+        """Keep the run whole if its folder has been renamed or deleted.
+
+        Until the run ends, a link under the old name leads to the new one, so every path holds.
+        """
+        now = Path(f"/proc/self/fd/{self._lock}").readlink()
+        is_gone = not now.exists()
+        if now == self.path.resolve() or (is_gone and self.path.exists()):
+            return
+        if self._is_linked:
+            self.path.unlink(missing_ok=True)
+        if is_gone:
+            warnings.warn(
+                f"{self.given} was deleted as it trained, and is made anew.", stacklevel=1
+            )
+            os.close(self._lock)
+            lock = lock_folder(self.path, wait=True)
+            assert lock is not None
+            self._lock, self._is_linked = lock, False
+            self.files.commit()
+            self.files.write_manifest()
+        elif self.path.exists():
+            raise HeadlightError(
+                f"The run was moved to {now}, and another folder has taken its place. Continue it "
+                f"with --resume --results-dir {now.parent} --run-id {now.name}."
+            )
+        else:
+            warnings.warn(f"{self.given} was moved, so the run goes on in {now}.", stacklevel=1)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.symlink_to(now)
+            self.given, self._is_linked = now, True
+
+    def _release(self) -> None:
+        if self._is_linked:
+            self.path.unlink(missing_ok=True)
+        os.close(self._lock)
 
     def _remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):

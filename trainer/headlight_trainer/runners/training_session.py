@@ -30,6 +30,7 @@ from headlight_trainer.training.profiler_callback import Profiler
 from headlight_trainer.training.progress import ProgressDisplay
 from headlight_trainer.training.run import Run
 from headlight_trainer.training.run_logger import RunLogger
+from headlight_trainer.training.run_records import FolderWatch
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.plugins import make_plugin
 from headlight_trainer.utils.stopping import StopRequest
@@ -130,7 +131,9 @@ class TrainingSession:
                 logger.finish()
             except HeadlightError as error:
                 errors.append(error)
-        for problem in errors + logger.end_callbacks():
+        with suppress(Exception):  # a callback that never started may fail to end
+            errors += logger.end_callbacks()
+        for problem in errors:
             if type(problem) is not type(cause):
                 self.console.warn(str(problem))
         if is_undone:
@@ -170,6 +173,7 @@ def _add_callbacks(run: Run) -> None:
     profiler, progress = Profiler(), ProgressDisplay()
     add(profiler)
     if not config.checkpoint_settings.inference:
+        add(FolderWatch())
         best = BestModels()
         if config.eval_settings:
             from headlight_trainer.runners.evaluation.periodic import PeriodicEvaluation
