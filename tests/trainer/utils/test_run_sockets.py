@@ -44,7 +44,7 @@ def test_the_next_run_removes_the_socket_of_a_killed_one_and_no_other(tmp_path):
     with listening(tmp_path):
         (living,) = tmp_path.iterdir()
         killed = Address(f"{living.name}0", tmp_path)
-        with socket.socket(socket.AF_UNIX) as bound, killed.spelled() as address:
+        with socket.socket(socket.AF_UNIX) as bound, killed.socket_name() as address:
             bound.bind(address)
         for file in tmp_path.iterdir():
             os.utime(file, (0, 0))

@@ -1,4 +1,4 @@
-"""Which lesson each environment parameter is at, and when it moves on."""
+"""Tracks each environment parameter's lesson, and advances it."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,15 +22,15 @@ class Curriculum:
     def __init__(
         self, config: RunConfig, saved: Iterable["Checkpoint"], say: Callable[[str], None]
     ) -> None:
-        """Behaviors are saved at different times, so the furthest lesson of any counts."""
+        """Resume at the furthest lesson in `saved`, as behaviors are saved at different times."""
         self._say = say
-        self._plans = {name: lessons_of(p) for name, p in config.environment_parameters.items()}
-        self.numbers = dict.fromkeys(self._plans, 0)
-        self._smoothed = dict.fromkeys(self._plans, 0.0)
+        self._lessons = {name: lessons_of(p) for name, p in config.environment_parameters.items()}
+        self.numbers = dict.fromkeys(self._lessons, 0)
+        self._smoothed = dict.fromkeys(self._lessons, 0.0)
         self._unsent: EnvCommand | None = None
         lengths: dict[str, int] = {}
-        for plan in self._plans.values():
-            for criteria in filter(None, (lesson.completion_criteria for lesson in plan[:-1])):
+        for lessons in self._lessons.values():
+            for criteria in filter(None, (lesson.completion_criteria for lesson in lessons[:-1])):
                 longest = max(lengths.get(criteria.behavior, 1), criteria.min_lesson_length)
                 lengths[criteria.behavior] = longest
         self.returns = {name: deque[float](maxlen=length) for name, length in lengths.items()}
@@ -38,30 +38,31 @@ class Curriculum:
             self.load_state_dict(checkpoint.parts.get(PART, {}))
 
     def command(self, reset: bool = False) -> EnvCommand:
-        now = {name: self._plans[name][at].value for name, at in self.numbers.items()}
+        now = {name: self._lessons[name][at].value for name, at in self.numbers.items()}
         return EnvCommand({name: sampler.model_dump() for name, sampler in now.items()}, reset)
 
     def take_command(self) -> EnvCommand | None:
-        """A new one, if a lesson has ended since the last call."""
+        """Return a new command if a lesson has ended since the last call, or else None."""
         command, self._unsent = self._unsent, None
         return command
 
     def announce(self, names: Iterable[str] | None = None) -> None:
-        for name in self._plans if names is None else names:
-            plan, at = self._plans[name], self.numbers[name]
-            value = plan[at].value.sampler_parameters.model_dump(exclude={"seed"})
+        for name in self._lessons if names is None else names:
+            lessons, at = self._lessons[name], self.numbers[name]
+            value = lessons[at].value.sampler_parameters.model_dump(exclude={"seed"})
             settings = ", ".join(f"{key} {number}" for key, number in value.items())
-            title = f" '{plan[at].name}'" if plan[at].name else ""
-            lesson = f", lesson {at} of 0-{len(plan) - 1}{title}" if len(plan) > 1 else ""
-            self._say(f"Parameter '{name}'{lesson}: {plan[at].value.sampler_type}, {settings}")
+            title = f" '{lessons[at].name}'" if lessons[at].name else ""
+            lesson = f", lesson {at} of 0-{len(lessons) - 1}{title}" if len(lessons) > 1 else ""
+            self._say(f"Parameter '{name}'{lesson}: {lessons[at].value.sampler_type}, {settings}")
 
     def observe(self, behavior: str, returns: Sequence[float], progress: float) -> None:
+        """Add ended episodes' returns, and advance lessons. `progress` is step / max_steps."""
         self.returns[behavior] += returns
         passed = {
             name: criteria
             for name, at in self.numbers.items()
-            if at < len(self._plans[name]) - 1
-            and (criteria := self._plans[name][at].completion_criteria)
+            if at < len(self._lessons[name]) - 1
+            and (criteria := self._lessons[name][at].completion_criteria)
             and criteria.behavior == behavior
             and (returns or criteria.measure == "progress")
             and self._is_met(name, criteria, progress)
@@ -80,8 +81,8 @@ class Curriculum:
         return dict(self.numbers)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, plan in self._plans.items():
-            self.numbers[name] = min(max(self.numbers[name], state.get(name, 0)), len(plan) - 1)
+        for name, lessons in self._lessons.items():
+            self.numbers[name] = min(max(self.numbers[name], state.get(name, 0)), len(lessons) - 1)
 
     def _is_met(self, name: str, criteria: Criteria, progress: float) -> bool:
         history = self.returns[criteria.behavior]

@@ -29,13 +29,13 @@ class SelfPlayController:
             opponents.swap()
         if team == self._team_to_resume:
             self._team_to_resume, self._teams = None, {team: members} | self._teams
-        self._note_the_turn()
+        self._record_learning_team()
 
     def learns(self, team: int) -> bool:
         return team == next(iter(self._teams))
 
     def score(self, opponents: OpponentPool, steps: Steps) -> None:
-        """The learning team's steps. Ratings move by Elo's rule with K = 1."""
+        """Update the ratings from the learning team's ended games, by Elo's rule with K = 1."""
         results = opponents.results(steps)
         rivals = [each for members in list(self._teams.values())[1:] for each in members]
         if not rivals:
@@ -49,7 +49,7 @@ class SelfPlayController:
             opponents.trainer.summary.add({ELO: opponents.elo})
 
     def advance(self) -> bool:
-        """Returns whether another team learns now, which needs the players reset."""
+        """Change the learning team if due. If this returns True, the players must be reset."""
         if not self._teams:
             return False
         team, learning = next(iter(self._teams.items()))
@@ -57,24 +57,24 @@ class SelfPlayController:
             opponents.keep_snapshot_if_due()
         everyone = dict.fromkeys(each for members in self._teams.values() for each in members)
         # A finished behavior counts no more steps, so its turn would never end.
-        is_over = any(map(_has_had_its_turn, learning)) or _all_finished(learning)
+        is_over = any(map(_is_team_change_due, learning)) or _all_finished(learning)
         rest = [members for other, members in self._teams.items() if other != team]
         if not is_over or all(map(_all_finished, rest)):
             return False
         self._teams[team] = self._teams.pop(team)
-        self._note_the_turn()
+        self._record_learning_team()
         for opponents in everyone:
             opponents.turn_began_at = opponents.trainer.step
             opponents.swap()
         return True
 
-    def _note_the_turn(self) -> None:
+    def _record_learning_team(self) -> None:
         for members in self._teams.values():
             for opponents in members:
                 opponents.learning_team = next(iter(self._teams))
 
 
-def _has_had_its_turn(opponents: OpponentPool) -> bool:
+def _is_team_change_due(opponents: OpponentPool) -> bool:
     settings = opponents.settings
     turn = settings.team_change or _SAVES_PER_TURN * settings.save_steps
     return opponents.trainer.step - opponents.turn_began_at > turn

@@ -1,4 +1,4 @@
-"""Standard output and error that neither a stalled reader nor the user's code can hold up."""
+"""Output streams that never block the trainer, even if their reader stalls."""
 
 import contextlib
 import io
@@ -7,8 +7,8 @@ import threading
 from collections import deque
 from typing import TextIO
 
-_PATIENCE_S = 0.25
-_MOST_WAITING = 10_000
+_WRITE_TIMEOUT_S = 0.25
+_MAX_QUEUED_WRITES = 10_000
 
 
 class DetachedStream(io.TextIOBase):
@@ -21,7 +21,7 @@ class DetachedStream(io.TextIOBase):
     def __init__(self, stream: TextIO) -> None:
         self._encoding = stream.encoding
         self._fd = os.dup(stream.fileno())
-        self._waiting: deque[bytes] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[bytes] = deque(maxlen=_MAX_QUEUED_WRITES)
         self._is_idle = True
         self._is_closing = False
         self._changed = threading.Condition()
@@ -44,7 +44,7 @@ class DetachedStream(io.TextIOBase):
             self._waiting.append(text.encode(self._encoding, "backslashreplace"))
             self._changed.notify_all()
             if was_idle:
-                self._changed.wait_for(lambda: self._is_idle, _PATIENCE_S)
+                self._changed.wait_for(lambda: self._is_idle, _WRITE_TIMEOUT_S)
         return len(text)
 
     def finish(self, timeout_s: float | None) -> None:
@@ -56,7 +56,7 @@ class DetachedStream(io.TextIOBase):
 
     def _drain(self) -> None:
         while (data := self._next()) is not None:
-            # A closed terminal or pipe must not cost the run.
+            # A closed terminal or pipe must not end the run.
             with contextlib.suppress(OSError):
                 while data:
                     data = data[os.write(self._fd, data) :]

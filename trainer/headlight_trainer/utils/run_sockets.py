@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 _PREFIX = ".headlight-live-"
 _TIMEOUT_S = 3.0
-_LONGEST_QUESTION = 64
-_SURELY_LISTENING_AFTER_S = 60.0
+_MAX_QUESTION_BYTES = 64
+_MIN_STALE_AGE_S = 60.0
 
 
 class Address(NamedTuple):
@@ -31,7 +31,8 @@ class Address(NamedTuple):
     folder: Path | None = None
 
     @contextlib.contextmanager
-    def spelled(self) -> Iterator[str]:
+    def socket_name(self) -> Iterator[str]:
+        """Yield the text that `bind` and `connect` take for this address."""
         if self.folder is None:
             yield f"\0{self.name}"
             return
@@ -43,11 +44,11 @@ class Address(NamedTuple):
             os.close(descriptor)
 
     def ask(self, question: str) -> bytes:
-        """Returns the run's answer, or raises OSError."""
-        with self.spelled() as address, socket.socket(socket.AF_UNIX) as connection:
+        """Return the run's answer, or raise OSError."""
+        with self.socket_name() as address, socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_TIMEOUT_S)
             connection.connect(address)
-            if os.geteuid() not in (0, _user_of(connection)):
+            if os.geteuid() not in (0, _peer_uid(connection)):
                 raise PermissionError("the run is another user's")
             connection.sendall(question.encode())
             with connection.makefile("rb") as answer:
@@ -55,7 +56,7 @@ class Address(NamedTuple):
 
 
 def find_addresses(folders: Iterable[Path]) -> list[Address]:
-    """Returns the addresses in the folders and the abstract ones, with each run only once."""
+    """Return the addresses in the folders and the abstract ones, with each run only once."""
     found = {}
     with contextlib.suppress(OSError):
         listed = Path("/proc/net/unix").read_text(errors="replace")
@@ -73,13 +74,13 @@ class Listener:
         self._answers = answers
         self._file = folder / f"{_PREFIX}{secrets.token_hex(8)}"
         self._sockets: list[socket.socket] = []
-        _remove_those_of_killed_runs(folder)
+        _remove_stale_sockets(folder)
         for address in (Address(self._file.name), Address(self._file.name, folder)):
             self._sockets.append(listening := socket.socket(socket.AF_UNIX))
             # A mounted bucket cannot hold a socket.
-            with contextlib.suppress(OSError), address.spelled() as spelled:
+            with contextlib.suppress(OSError), address.socket_name() as name:
                 os.fchmod(listening.fileno(), 0o600)  # the file takes this mode
-                listening.bind(spelled)
+                listening.bind(name)
                 listening.listen()
                 threading.Thread(target=self._accept, args=[listening], daemon=True).start()
 
@@ -94,7 +95,7 @@ class Listener:
         with contextlib.suppress(OSError):
             while True:
                 connection, _ = listening.accept()
-                if _user_of(connection) in (0, os.geteuid()):
+                if _peer_uid(connection) in (0, os.geteuid()):
                     threading.Thread(target=self._answer, args=[connection], daemon=True).start()
                 else:
                     connection.close()
@@ -102,23 +103,23 @@ class Listener:
     def _answer(self, connection: socket.socket) -> None:
         with contextlib.suppress(OSError), connection:
             connection.settimeout(_TIMEOUT_S)
-            if answer := self._answers.get(connection.recv(_LONGEST_QUESTION).decode("latin-1")):
+            if answer := self._answers.get(connection.recv(_MAX_QUESTION_BYTES).decode("latin-1")):
                 connection.sendall(answer(), socket.MSG_NOSIGNAL)
 
 
-def _user_of(connection: socket.socket) -> int:
+def _peer_uid(connection: socket.socket) -> int:
     _, user, _ = struct.unpack(
         "iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     )
     return int(user)
 
 
-def _remove_those_of_killed_runs(folder: Path) -> None:
+def _remove_stale_sockets(folder: Path) -> None:
     for file in folder.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
-            is_old = time.time() - file.stat().st_mtime > _SURELY_LISTENING_AFTER_S
+            is_old = time.time() - file.stat().st_mtime > _MIN_STALE_AGE_S
             with (
-                Address(file.name, folder).spelled() as address,
+                Address(file.name, folder).socket_name() as address,
                 socket.socket(socket.AF_UNIX) as s,
             ):
                 s.setblocking(False)

@@ -19,7 +19,7 @@ _CLOSE = 0  # is no signal's number
 class StopRequest:
     """True once a signal has asked the process to stop.
 
-    A thread holds the deadline, since Python runs no handler while the main thread is in a library.
+    A watchdog thread enforces a deadline, since Python runs no handler during a library's call.
     When it passes, that thread calls `rescue`, which saves what it can, and ends the process.
     """
 
@@ -36,7 +36,7 @@ class StopRequest:
 
     @property
     def exit_code(self) -> int:
-        """As a shell reports a signal, so that a script can tell a stopped run from a whole one."""
+        """128 plus the signal's number, as a shell reports it, or 0 if none came."""
         return 128 + self.signal if self.signal else 0
 
     def __enter__(self) -> Self:
@@ -45,10 +45,10 @@ class StopRequest:
         for number in _SIGNALS:
             under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
             if not under_nohup:
-                self._previous[number] = signal.signal(number, self._note)
-        self._heard, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+                self._previous[number] = signal.signal(number, self._on_signal)
+        self._wakeup_reader, self._wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._previous_wakeup = signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
-        self._watchdog = threading.Thread(target=self._hold_deadline, daemon=True)
+        self._watchdog = threading.Thread(target=self._watch_deadline, daemon=True)
         self._watchdog.start()
         return self
 
@@ -59,13 +59,13 @@ class StopRequest:
         os.write(self._wakeup, bytes([_CLOSE]))
         self._watchdog.join()
         os.close(self._wakeup)
-        os.close(self._heard)
+        os.close(self._wakeup_reader)
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
-        """Files are being written, which the deadline waits for however long it takes."""
+        """Suspend the deadline while files are written, however long that takes."""
         with self._saving:
             try:
                 yield
@@ -73,17 +73,17 @@ class StopRequest:
                 self._deadline = time.monotonic() + GRACE_S
                 self._has_saved = bool(self)
 
-    def _note(self, number: int, _: FrameType | None) -> None:
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
         self.signal = self.signal or number
         if self._is_overdue:
             threading.Event().wait()  # the weights must hold still while the watchdog saves them
 
-    def _hold_deadline(self) -> None:
+    def _watch_deadline(self) -> None:
         poll, is_armed = select.poll(), False
-        poll.register(self._heard, select.POLLIN)
+        poll.register(self._wakeup_reader, select.POLLIN)
         while True:
             left_ms = max(0.0, self._deadline - time.monotonic()) * 1000 if is_armed else None
-            numbers = os.read(self._heard, 4096) if poll.poll(left_ms) else b""
+            numbers = os.read(self._wakeup_reader, 4096) if poll.poll(left_ms) else b""
             if _CLOSE in numbers:
                 return
             stops = [number for number in numbers if number in self._previous]
@@ -95,9 +95,9 @@ class StopRequest:
             if is_armed:
                 with self._saving:
                     if time.monotonic() >= self._deadline:
-                        self._end_by_force()
+                        self._force_exit()
 
-    def _end_by_force(self) -> None:
+    def _force_exit(self) -> None:
         self._is_overdue = True
         try:
             signal.pthread_kill(threading.main_thread().ident or 0, self.signal or 0)

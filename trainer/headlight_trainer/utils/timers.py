@@ -16,14 +16,14 @@ class Timers:
         self._last = ""
 
     def lap(self, activity: str) -> None:
-        """All time since the last lap went on `activity`."""
+        """Add the time since the last lap to `activity`."""
         now = time.perf_counter()
         self.seconds[activity] += now - self._mark
         self._counts[activity] += 1
         self._mark, self._last = now, activity
 
     def so_far(self, cycle: Sequence[str]) -> dict[str, float]:
-        """The seconds of activities that come in this order, with the one under way included."""
+        """Return the seconds of the activities in `cycle`, including the one under way."""
         seconds = {name: self.seconds.get(name, 0.0) for name in cycle}
         if self._last in cycle:
             under_way = cycle[(cycle.index(self._last) + 1) % len(cycle)]
@@ -31,7 +31,7 @@ class Timers:
         return seconds
 
     def as_tree(self) -> dict[str, Any]:
-        """In the shape of ML-Agents' timers.json."""
+        """Return the totals in the format of ML-Agents' timers.json."""
         children = {
             name: {"total": total, "count": self._counts[name], "self": total}
             for name, total in self.seconds.items()

@@ -21,7 +21,7 @@ from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import Sensor
 from headlight_trainer.models.heads import ACTION_CLIP
 
-# They stand in where only the environment can tell the real ones.
+# A placeholder, until the environment gives the real sensors.
 UNKNOWN_SENSORS = (Sensor("unknown sensors", (1,)),)
 
 _ACTOR, _CRITIC, _Q_NETWORKS = "Policy", "Optimizer:critic", "Optimizer:q_network"
@@ -34,10 +34,10 @@ def is_from_mlagents(contents: Any) -> bool:
 
 
 class Importer:
-    """One checkpoint of mlagents-learn, in our terms.
+    """Converts one checkpoint of mlagents-learn to our format.
 
-    `sensors` are the environment's, for use where they fit the weights. If nothing tells the
-    sensors, the spec has UNKNOWN_SENSORS and the parts hold no weights.
+    `sensors` are the environment's, for use where they fit the weights. If the sensors
+    cannot be found, the spec has UNKNOWN_SENSORS and the parts hold no weights.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Importer:
         self.step = int(contents["global_step"]["_GlobalSteps__global_step"])
         self._files = files = RunFiles(path, self.step)
         self._curves = files.curves()
-        self._afresh = ["the optimizers' moments"]
+        self._not_restored = ["the optimizers' moments"]
         known = sensors if takes_sensors(actor, sensors) else find_sensors(actor, files.models())
         self.spec = spec_of(files.behavior, actor, known or UNKNOWN_SENSORS)
         self._settings = self._read_settings()
@@ -58,11 +58,11 @@ class Importer:
     def note(self) -> str:
         return (
             f"{self.spec.name} was trained by mlagents-learn. On a resume, these start afresh: "
-            f"{'; '.join(self._afresh)}."
+            f"{'; '.join(self._not_restored)}."
         )
 
     def _read_settings(self) -> BehaviorSettings:
-        """The weights decide what they can, since configuration.yaml may be lost or another's."""
+        """Infer what the weights show, since configuration.yaml may be missing or stale."""
         theirs, given = self._theirs, self._files.settings()
         kind = "sac" if _Q_NETWORKS in theirs else "poca" if "Optimizer:adam" in theirs else "ppo"
         network = network_settings_of(under(theirs[_ACTOR], BODY))
@@ -96,7 +96,7 @@ class Importer:
         }
         elo = self._files.status("elo").get(self.spec.name)
         if elo is not None or self._settings.self_play:
-            self._afresh.append("self-play's opponents, which it does not save")
+            self._not_restored.append("self-play's opponents, which it does not save")
         if elo is not None:
             opponents: dict[str, Any] = {"snapshots": [], "ratings": [], "learning_team": None}
             steps = {"saved_at": self.step, "turn_began_at": self.step}
@@ -125,9 +125,9 @@ class Importer:
 
     def _sac_parts(self, signals: list[str]) -> dict[str, weights.State]:
         spec, parts = self.spec, {}
-        self._afresh.append("the replay buffer")
+        self._not_restored.append("the replay buffer")
         if self._settings.network_settings.memory and spec.continuous:
-            self._afresh.append("the critics, whose memory there also reads the actions")
+            self._not_restored.append("the critics, whose memory there also reads the actions")
         else:
             critic = weights.twin_critic(self._theirs[_Q_NETWORKS], spec, signals)
             parts["critic"] = parts["target"] = critic
@@ -141,7 +141,7 @@ class Importer:
             ]
             parts["entropy_coefficients"] = {"0": torch.tensor(logs)}
         except (LookupError, ValueError):
-            self._afresh.append("the entropy coefficients, which no event file there shows")
+            self._not_restored.append("the entropy coefficients, which no event file there shows")
         return parts
 
 

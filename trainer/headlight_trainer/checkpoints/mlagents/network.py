@@ -77,7 +77,7 @@ def takes_sensors(actor: State, sensors: Sequence[Sensor]) -> bool:
 
 
 def _processors(body: State) -> dict[int, State]:
-    """By their sensors' positions. A vector that is not normalized has none."""
+    """Return each sensor's encoder by its position. An unnormalized vector has none."""
     state = under(body, ENCODER, "processors")
     return {at: under(state, at) for at in {int(key.partition(".")[0]) for key in state}}
 
@@ -94,7 +94,7 @@ def _goal_width(body: State) -> int:
 
 
 def _sensors_of_weights(actor: State) -> list[Sensor]:
-    """Right if all are vectors, and either normalized or only one."""
+    """Infer the sensors. This works for one vector, or for several that are normalized."""
     body, prefix = under(actor, BODY), f"{BODY}.{ENCODER}.processors."
     sizes = [len(x) for key, x in under(actor, prefix[:-1]).items() if key.endswith("running_mean")]
     # torch lists every submodule here, even one without weights.

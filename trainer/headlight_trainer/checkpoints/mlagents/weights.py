@@ -33,16 +33,16 @@ def policy(actor: State, spec: BehaviorSpec) -> State:
         modules["head"] = {"log_std": gaussian["log_sigma"][0]}
         modules["head.mean"] = under(gaussian, "mu")
     elif gaussian:
-        modules["head.gaussian"] = _side_by_side(gaussian, ["mu", "log_sigma"])
+        modules["head.gaussian"] = _concatenated(gaussian, ["mu", "log_sigma"])
     if branches := under(actor, "action_model._discrete_distribution.branches"):
-        modules["head.branches.linear"] = _side_by_side(branches, range(len(spec.branches)))
+        modules["head.branches.linear"] = _concatenated(branches, range(len(spec.branches)))
     return _nested(modules)
 
 
 def ppo_critic(critic: State, spec: BehaviorSpec, signals: Sequence[str], is_shared: bool) -> State:
     """The state of PPO's critic. `signals` are the reward signals in our order."""
     backbone = {} if is_shared else _backbone(under(critic, BODY), spec)
-    head = _side_by_side(under(critic, VALUE_HEADS), signals)
+    head = _concatenated(under(critic, VALUE_HEADS), signals)
     return _nested({"head": head, "backbone": backbone})
 
 
@@ -60,7 +60,7 @@ def poca_critic(
         "pooling": _pooling(under(body, "self_attn")),
         "layers": under(body, "linear_encoder.seq_layers"),
         "memory": under(body, "lstm"),
-        "head": _side_by_side(under(critic, VALUE_HEADS), signals),
+        "head": _concatenated(under(critic, VALUE_HEADS), signals),
     }
     return _nested(modules) | {"most_members": body["_current_max_agents"].float()}
 
@@ -78,7 +78,7 @@ def twin_critic(networks: State, spec: BehaviorSpec, signals: Sequence[str]) -> 
         # Each layer is followed by its activation.
         last = max((int(key.partition(".")[0]) + 2 for key in layers), default=0)
         modules[f"twins.{twin}"] = layers
-        modules[f"twins.{twin}.{last}"] = _side_by_side(under(network, VALUE_HEADS), signals)
+        modules[f"twins.{twin}.{last}"] = _concatenated(under(network, VALUE_HEADS), signals)
     return _nested(modules)
 
 
@@ -134,13 +134,13 @@ def _nested(modules: dict[str, State]) -> State:
     return {f"{name}.{key}": x for name, state in modules.items() for key, x in state.items()}
 
 
-def _side_by_side(state: State, layers: Sequence[str | int]) -> State:
-    """One linear layer that gives the outputs of several."""
+def _concatenated(state: State, layers: Sequence[str | int]) -> State:
+    """Join several linear layers into one that gives all their outputs."""
     return {key: torch.cat([state[f"{at}.{key}"] for at in layers]) for key in ("weight", "bias")}
 
 
 def _for_sent_actions(layer: State, spec: BehaviorSpec, scale: float, after: int = 0) -> State:
-    """Their layer reads continuous actions as sampled, and ours as the player gets them."""
+    """Rescale a layer that read sampled actions to read those that the player gets."""
     weight = layer["weight"].clone()
     end = weight.shape[1] - after - sum(spec.branches)
     weight[:, end - spec.continuous : end] *= scale
@@ -206,7 +206,7 @@ def _image_encoder(processor: State, sensor: Sensor) -> State:
 
 
 def _attention(encoder: State, embeddings: list[State]) -> State:
-    """They join the agent's own encoding to each entity. We add its product once instead."""
+    """Convert attention. ML-Agents appends the agent's code to each entity; we add it once."""
     modules = {"pooling": _pooling(under(encoder, "rsa"))}
     own_width = 0
     if own := under(encoder, "x_self_encoder", _FIRST_LAYER):
@@ -219,5 +219,5 @@ def _attention(encoder: State, embeddings: list[State]) -> State:
 
 
 def _pooling(attention: State) -> State:
-    joined = _side_by_side(attention, ["fc_q", "fc_k", "fc_v"])
+    joined = _concatenated(attention, ["fc_q", "fc_k", "fc_v"])
     return _nested({"query_key_value": joined, "output": under(attention, "fc_out")})

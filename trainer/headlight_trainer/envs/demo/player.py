@@ -22,7 +22,7 @@ Draw = Callable[[World, np.ndarray], np.ndarray]
 
 
 def play(client: Client, draw: Draw, agents: int) -> None:
-    """Step the world with the trainer's actions, until the trainer says goodbye."""
+    """Step the world with the trainer's actions, until the trainer disconnects."""
     world = World(agents, client.handshake.seed % 2**32)
     everyone = np.arange(agents)
     client.announce(BEHAVIOR_ID, branches=BRANCHES)
@@ -55,7 +55,7 @@ def main() -> int:
     options = parser.parse_args()
 
     def draw_nothing(_: World, agents: np.ndarray) -> np.ndarray:
-        """The gray of a Unity player with no graphics device."""
+        """Return gray frames, as a Unity player with no graphics device does."""
         return np.full((len(agents), options.size, options.size, 3), 205, np.uint8)
 
     draw: Draw = draw_nothing

@@ -84,7 +84,7 @@ class Renderer:
         self._strip.use()
 
     def describe(self) -> str:
-        """In the words of a Unity player's log."""
+        """Describe the renderer as a Unity player's log does."""
         info = self._context.info
         return "".join(
             f"{field}: {info[f'GL_{field.upper()}']}\n"
@@ -92,7 +92,7 @@ class Renderer:
         )
 
     def draw(self, world: World, agents: np.ndarray) -> np.ndarray:
-        """[len(agents), size, size, 3] uint8."""
+        """Return these agents' views, as [len(agents), size, size, 3] uint8."""
         size = self._size
         used = (0, 0, size, size * len(agents))
         self._strip.clear(*_SKY, viewport=used)

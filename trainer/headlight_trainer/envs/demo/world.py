@@ -32,7 +32,7 @@ class World:
             self._age[agent] = 0
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Reward, terminated and truncated. Nothing is paid until a beacon is touched."""
+        """Take [agents, 2] choices, and return each agent's reward, terminated and truncated."""
         self.heading += _TURNS[actions[:, 1]]
         ahead = np.stack([np.cos(self.heading), np.sin(self.heading)], axis=1)
         reach = HALF_ROOM - 0.5

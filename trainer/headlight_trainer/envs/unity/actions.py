@@ -1,4 +1,4 @@
-"""Puts the actions of many agents on the wire, with no Python for each agent."""
+"""Serializes the actions of many agents at once, with no Python loop over them."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _ActionList = type(messages.UnityMessage().unity_input.rl_input.agent_actions[""
 # Every choice is written as a varint of three bytes, which covers `limits.ACTION_OUTPUTS`. A parser
 # accepts such padding, and the message that the player gets is serialized again without it.
 _SHIFTS = np.array([0, 7, 14])
-_GOES_ON = np.array([0x80, 0x80, 0])
+_CONTINUATION_BITS = np.array([0x80, 0x80, 0])
 _EXAMPLE_CHOICE, _EXAMPLE_VARINT = 1 << 14, b"\x80\x80\x01"
 _EXAMPLE_FLOAT = np.float32(np.pi)
 
@@ -31,23 +31,23 @@ class ActionEncoder:
         }
         example = _ActionList(value=[fields]).SerializeToString()
         self._example = np.frombuffer(example, np.uint8)[None]
-        self._floats = _place_of(_EXAMPLE_FLOAT.tobytes() * floats, example)
-        self._choices = _place_of(_EXAMPLE_VARINT * choices, example)
+        self._floats = _slice_of(_EXAMPLE_FLOAT.tobytes() * floats, example)
+        self._choices = _slice_of(_EXAMPLE_VARINT * choices, example)
 
     def encode(self, actions: Actions) -> bytes:
-        """A ListAgentActionProto with an entry for each row."""
+        """Return a serialized ListAgentActionProto, with an entry for each row."""
         floats, choices = actions
         rows = self._example.repeat(len(floats), axis=0)
         if not self._hybrid:
             floats = np.hstack(actions)
         elif choices.size:
-            varints = choices[..., None] >> _SHIFTS & 0x7F | _GOES_ON
+            varints = choices[..., None] >> _SHIFTS & 0x7F | _CONTINUATION_BITS
             rows[:, self._choices] = varints.reshape(len(rows), -1)
         if floats.size:
             rows[:, self._floats].view("<f4")[:] = floats
         return rows.tobytes()
 
 
-def _place_of(part: bytes, whole: bytes) -> slice:
+def _slice_of(part: bytes, whole: bytes) -> slice:
     start = whole.rindex(part)
     return slice(start, start + len(part))

@@ -16,7 +16,7 @@ from headlight_trainer.utils.cache import cache_folder
 from headlight_xorg.errors import HeadlightError
 
 # What zipfile and its decompressors raise for a damaged, encrypted or unsupported archive.
-_DAMAGE = (
+_DAMAGED_ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
     lzma.LZMAError,
@@ -41,9 +41,9 @@ def unpack(archive: Path) -> Path:
             if not target.is_dir():
                 _extract(opened, target)
             return target
-    except (*_DAMAGE, OSError) as error:
+    except (*_DAMAGED_ARCHIVE_ERRORS, OSError) as error:
         cause = getattr(error, "strerror", None) or str(error) or "it is damaged"
-        if isinstance(error, OSError) and _is_about_the_cache(error, archive):
+        if isinstance(error, OSError) and _is_cache_error(error, archive):
             raise HeadlightError(
                 f"Cannot unpack {archive} into {cache_folder('builds')}: {cause}. "
                 "Point XDG_CACHE_HOME at a writable folder with room, or unpack it yourself."
@@ -53,8 +53,8 @@ def unpack(archive: Path) -> Path:
         ) from None
 
 
-def _is_about_the_cache(error: OSError, archive: Path) -> bool:
-    """A damaged archive raises OSError too: from bzip2, from a wild offset or from a bad name."""
+def _is_cache_error(error: OSError, archive: Path) -> bool:
+    """Tell whether the cache folder is at fault. A damaged archive can raise OSError too."""
     if error.filename == str(archive):
         return False
     return error.errno in _DISK_ERRORS or (

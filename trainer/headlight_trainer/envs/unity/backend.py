@@ -32,8 +32,8 @@ DEMO_COMMAND = (sys.executable, "-P", "-m", "headlight_trainer.envs.demo.player"
 _DEMO_BYTES = 128 * limits.MIB  # for its worker, and again for its player
 _POLL_S = 0.1
 _LOG_POLL_S = 0.5
-_OWN_QUIT_S = 3.0
-# After logging this a player runs on for ever without us.
+_QUIT_TIMEOUT_S = 3.0
+# A player that has logged this keeps running, and never connects.
 _GAVE_UP = "Couldn't connect to trainer"
 
 
@@ -50,7 +50,7 @@ class UnityBackend(EnvBackend):
 
     @classmethod
     def from_config(cls, config: "RunConfig") -> Self:
-        """The backend for the Editor, the demo, a name in the registry or a build on disk."""
+        """Make the backend for the Editor, the demo, a name in the registry or a build on disk."""
         # Imported here, since each worker loads this module and would start a third slower.
         from headlight_trainer.config.env import Unmeasured
         from headlight_trainer.envs.unity.build import find_player
@@ -136,15 +136,15 @@ class UnityBackend(EnvBackend):
         log_read_at = 0.0
         while not server.finished.wait(_POLL_S):
             if (code := player.poll()) is not None and not server.finished.is_set():
-                raise EnvironmentLost(_early_exit(code, session.has_begun))
-            if not session.has_begun and time.monotonic() - log_read_at > _LOG_POLL_S:
-                _refuse_doomed_start(launch)
+                raise EnvironmentLost(_early_exit(code, session.has_connected))
+            if not session.has_connected and time.monotonic() - log_read_at > _LOG_POLL_S:
+                _check_start_log(launch)
                 log_read_at = time.monotonic()
         # Players write their recordings, and run the user's own code, as they quit.
         if server.error is None:
-            player.wait()  # the pool holds the deadline
+            player.wait()  # the pool enforces the timeout
         elif isinstance(server.error, PlayerQuit):
-            player.wait(_OWN_QUIT_S)
+            player.wait(_QUIT_TIMEOUT_S)
 
     def _command_line(self, port: int, launch: Launch) -> list[str]:
         command = list(self.command)
@@ -168,8 +168,8 @@ def _early_exit(code: int, has_connected: bool) -> str:
     )
 
 
-def _refuse_doomed_start(launch: Launch) -> None:
-    """Some faults leave a player alive but never connecting, so only its log can tell."""
+def _check_start_log(launch: Launch) -> None:
+    """Raise if the log shows a fault after which the player lives on but never connects."""
     text = "\n".join(map(read_ends, log_files(launch.log)))
     if finding := fatal_cause(text):
         raise EnvironmentLost(f'It logged "{finding.seen}", and will never connect.')

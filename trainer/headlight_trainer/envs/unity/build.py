@@ -13,7 +13,7 @@ _FOREIGN_MAGIC = {b"MZ": "Windows", b"\xcf\xfa": "macOS", b"\xca\xfe": "macOS"}
 
 
 def find_player(given: str) -> Path:
-    """Takes the executable with or without its suffix, the build's folder, or a zip of it."""
+    """Return a build's executable, given its path (the suffix is optional), folder or zip."""
     path = Path(given).expanduser().absolute()
     if path.suffix.lower() == ".zip" and path.is_file():
         player = _search_folder(unpack(path), str(path))
@@ -31,7 +31,7 @@ def find_player(given: str) -> Path:
             return _checked(candidate)
     for suffix, platform in _FOREIGN_SUFFIXES.items():
         if Path(f"{stem}{suffix}").exists():
-            raise _foreign(f"{stem}{suffix}", platform)
+            raise _wrong_platform(f"{stem}{suffix}", platform)
     if path.is_dir():
         return _checked(_search_folder(path, str(path)))
     looked = "".join(f"\n  {candidate}" for candidate in candidates)
@@ -56,7 +56,7 @@ def _search_folder(folder: Path, shown: str) -> Path:
             raise HeadlightError(f"{shown} holds several builds: {names}. Give --env one of them.")
         for suffix, platform in _FOREIGN_SUFFIXES.items():
             if any(folder.glob(f"{depth}*{suffix}")):
-                raise _foreign(shown, platform)
+                raise _wrong_platform(shown, platform)
     raise HeadlightError(
         f"{shown} holds no *.x86_64 file. Give --env the executable of a Linux build."
     )
@@ -66,7 +66,7 @@ def _checked(player: Path) -> Path:
     if os.access(player, os.R_OK):
         with player.open("rb") as file:
             if platform := _FOREIGN_MAGIC.get(file.read(2)):
-                raise _foreign(str(player), platform)
+                raise _wrong_platform(str(player), platform)
     if not os.access(player, os.X_OK):
         raise HeadlightError(
             f"{player} is not executable. Run: chmod +x {shlex.quote(str(player))}"
@@ -74,7 +74,7 @@ def _checked(player: Path) -> Path:
     return player
 
 
-def _foreign(shown: str, platform: str) -> HeadlightError:
+def _wrong_platform(shown: str, platform: str) -> HeadlightError:
     return HeadlightError(
         f"{shown} is a {platform} build. In Unity, add Linux Build Support and build for Linux."
     )

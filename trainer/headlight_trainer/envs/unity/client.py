@@ -17,7 +17,7 @@ _IMAGE_DIMENSIONS = (messages.DIMENSION_PLAIN, *[messages.DIMENSION_SPATIAL] * 2
 
 
 class TrainerGone(Exception):
-    """The trainer said goodbye or vanished, and the player should exit."""
+    """The trainer closed the connection or died, and the player should exit."""
 
 
 def player_parser(description: str | None = None) -> argparse.ArgumentParser:

@@ -1,4 +1,4 @@
-"""Translates one behavior's agents from the wire, and their actions to it."""
+"""Decodes one behavior's agents from protobuf messages, and encodes their actions."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -88,7 +88,7 @@ class BehaviorCodec:
         self.read_observations([info.observations for info in entries], steps.obs)
 
     def write(self, actions: Actions, out: Proto) -> None:
-        """Actions carry no id: the player matches them to its waiting agents by position."""
+        """Write the actions into `out`. The player matches them to its agents by position."""
         if self._answer_rows:
             actions = Actions(*(values[self._answer_rows] for values in actions))
         out.MergeFromString(self._encoder.encode(actions))
@@ -108,7 +108,7 @@ class BehaviorCodec:
     def _split(
         self, infos: Sequence[Proto], writer: WorkerChannel
     ) -> tuple[dict[int, Proto], list[Proto]]:
-        """The entries that end an open episode, by id, and those that wait for an action."""
+        """Return the entries that end an open episode, by id, and those that need an action."""
         ending: dict[int, Proto] = {}
         deciding = []
         for info in infos:
@@ -126,7 +126,7 @@ class BehaviorCodec:
 
 
 def _read_masks(deciding: Sequence[Proto], choices: int, allowed: np.ndarray) -> None:
-    """The wire says what is forbidden, and has no mask for an agent that forbids nothing."""
+    """Fill `allowed`, [N, choices]. Unity sends what is forbidden, or no mask if nothing is."""
     masks = [info.action_mask for info in deciding]
     if rows := [row for row, mask in enumerate(masks) if len(mask) == choices]:
         forbidden = b"".join([bytes(masks[row][:]) for row in rows])

@@ -16,7 +16,7 @@ _NO_FLAGS = 0
 
 
 class DirectServer:
-    """Is a server with those methods of grpc.Server that we use."""
+    """Implements the methods of grpc.Server that `Server` uses."""
 
     def __init__(
         self, method: str, answer: Callable[[bytes], bytes], options: Sequence[tuple[str, int]]

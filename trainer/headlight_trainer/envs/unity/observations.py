@@ -1,4 +1,4 @@
-"""Reads a sensor's observations off the wire, in any of the three image layouts."""
+"""Decodes a sensor's observations, in any of the three image layouts."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from headlight_xorg.errors import HeadlightError
 
 @dataclass(frozen=True)
 class Layout:
-    """Says how a version of the Unity package lays images and actions out."""
+    """Describes the layout of images and actions in one version of the Unity package."""
 
     package: str = ""  # empty if it is not known
     float_image_order: str = "auto"  # "hwc" or "chw" overrides what the version implies
@@ -49,9 +49,9 @@ class SensorReader:
 
     def __init__(self, first: Proto, position: int, layout: Layout, *, is_recorded: bool) -> None:
         shape = tuple(first.shape)
-        # Such a recording is from a package of the [H, W, C] era, whatever the player's is now.
-        is_old = is_recorded and not first.dimension_properties
-        by_default = layout.version >= (3,) and not is_old
+        # Such a recording has [H, W, C] shapes, whatever the player's package is now.
+        predates_chw = is_recorded and not first.dimension_properties
+        by_default = layout.version >= (3,) and not predates_chw
         shape_is_chw = len(shape) == 3 and _shape_is_chw(first, by_default)
         if shape_is_chw:
             shape = (*shape[1:], shape[0])

@@ -18,7 +18,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class PlayerQuit(EnvironmentLost):
-    """The player said goodbye, as it does on Application.Quit and when Play is stopped."""
+    """The player closed the connection, as on Application.Quit and when Play is stopped."""
 
 
 class PlayerProcess:
@@ -40,7 +40,7 @@ class PlayerProcess:
         self._code: int | None = None
 
     def poll(self) -> int | None:
-        """The exit code, or None while the player runs."""
+        """Return the exit code, or None while the player runs."""
         if self._code is None:
             self._code = self._reap()
             if self._code == 0 and (successor := _orphaned_player()):
@@ -60,7 +60,7 @@ class PlayerProcess:
 
 
 def _orphaned_player() -> int | None:
-    """A child that was given the trainer's port, or else one that has ended already."""
+    """Return the pid of a child that was given the trainer's port, or else of one that ended."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

@@ -1,4 +1,4 @@
-"""Decodes one observation, which can be several PNGs back to back, straight into its place."""
+"""Decodes one observation, which can be several PNGs back to back, into a given array."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,11 @@ _CHUNK = struct.Struct(">I4s")
 _CHUNK_OVERHEAD = 12
 _COLOR_TYPE_RGB = 2
 # More than a stack of 50 frames of a grid with 60 channels needs.
-_MOST_IMAGES = 1024
+_MAX_IMAGES = 1024
 
 
 def _header(data: bytes) -> tuple[int, int, int]:
-    """Height, width and color type."""
+    """Return the height, width and color type."""
     if len(data) >= _HEADER.size:
         signature, kind, width, height, depth, color_type = _HEADER.unpack_from(data)
         if signature == _SIGNATURE and kind == b"IHDR" and depth == 8:
@@ -32,7 +32,7 @@ def png_size(data: bytes) -> tuple[int, int]:
 
 
 def _split(data: bytes) -> Iterator[bytes]:
-    """Follows chunk lengths, since the signature's bytes can also occur inside pixel data."""
+    """Yield each PNG. This follows chunk lengths, since pixels can hold the signature too."""
     start = 0
     while data.startswith(_SIGNATURE, start):
         end, kind = start + len(_SIGNATURE), b""
@@ -79,10 +79,10 @@ class PngDecoder:
         height, width, channels = shape
         self._pads_short_stacks = bool(mapping)
         if not mapping:
-            mapping = [0, 0, 0] if channels == 1 else range(min(channels, 3 * _MOST_IMAGES))
+            mapping = [0, 0, 0] if channels == 1 else range(min(channels, 3 * _MAX_IMAGES))
         self._images = -(-len(mapping) // 3)
         places = {place for place in mapping if place >= 0}
-        if self._images > _MOST_IMAGES or len(places) != channels or max(places) != channels - 1:
+        if self._images > _MAX_IMAGES or len(places) != channels or max(places) != channels - 1:
             raise HeadlightError(f"its channel mapping does not give its {channels} channels")
         self._sources: list[list[int]] = [[] for _ in range(channels)]
         for source, place in enumerate(mapping):

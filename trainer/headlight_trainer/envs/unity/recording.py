@@ -18,7 +18,7 @@ from headlight_xorg.errors import HeadlightError
 _Header = messages.message_type("demonstration_meta", "DemonstrationMetaProto")
 _Brain = messages.message_type("brain_parameters", "BrainParametersProto")
 _Record = messages.message_type("agent_info_action_pair", "AgentInfoActionPairProto")
-_BRAIN_AT = 33
+_BRAIN_OFFSET = 33
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,13 @@ def _messages(data: memoryview, at: int) -> Iterator[bytes]:
 
 
 def _parse(data: memoryview, layout: Layout) -> Recording:
-    header, stream = _Header.FromString(next(_messages(data, 0), b"")), _messages(data, _BRAIN_AT)
+    header, stream = (
+        _Header.FromString(next(_messages(data, 0), b"")),
+        _messages(data, _BRAIN_OFFSET),
+    )
     brain = _Brain.FromString(next(stream, b""))
     if header.number_steps < 2:
-        raise HeadlightError("it holds no steps, as happens when Unity is not stopped in order")
+        raise HeadlightError("it holds no steps, as happens when Unity crashes or is killed")
     # A stray copy of the header follows the records.
     records = [_Record.FromString(m) for _, m in zip(range(header.number_steps), stream)]  # noqa: B905
     if len(records) < header.number_steps:
@@ -137,6 +140,7 @@ def _parse(data: memoryview, layout: Layout) -> Recording:
 def _pair_actions(
     records: Sequence[Proto], spec: BehaviorSpec, ended: np.ndarray
 ) -> tuple[np.ndarray, bool, bool]:
+    """Return the actions, [N, size], and `actions_were_late` and `lacks_last_actions`."""
     written = [
         [*action.continuous_actions, *action.discrete_actions]
         or list(action.vector_actions_deprecated)

@@ -40,7 +40,7 @@ _NETWORK_ERRORS = (OSError, ValueError, http.client.HTTPException)
 _USE_A_BUILD = "Without the registry, give --env a build of your own, or 'demo'."
 
 
-class Registered(NamedTuple):
+class RegistryBuild(NamedTuple):
     """Names a downloaded build's executable, and the arguments that the registry gives it."""
 
     player: str
@@ -54,31 +54,31 @@ def is_registry_name(env: str) -> bool:
     return bool(re.fullmatch(pattern, env)) and not any(Path(env + s).exists() for s in suffixes)
 
 
-def fetch_build(name: str) -> Registered:
+def fetch_build(name: str) -> RegistryBuild:
     """Get the build of this name, from the cache or else from the registry."""
     manifests = list(filter(None, os.environ.get(VARIABLE, "").split(","))) or _UNITY_MANIFESTS
     key = hashlib.sha256(repr((name, manifests)).encode()).hexdigest()[:24]
-    note = cache_folder("registry") / f"{key}.json"
+    cached = cache_folder("registry") / f"{key}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
-        player, arguments = json.loads(note.read_text())
+        player, arguments = json.loads(cached.read_text())
         if Path(player).is_file():
-            return Registered(player, tuple(arguments))
+            return RegistryBuild(player, tuple(arguments))
     entry = _look_up(name, manifests)
     url, arguments = entry.get("linux_url"), entry.get("additional_args") or []
     if not (isinstance(url, str) and _is_url(url) and isinstance(arguments, list)):
         raise HeadlightError(f"The registry has no Linux build of '{name}'. {_USE_A_BUILD}")
     print(f"Downloading {name} from {url!r}", file=sys.stderr, flush=True)
     try:
-        note.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=note.parent, suffix=".zip") as archive:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=cached.parent, suffix=".zip") as archive:
             _download(url, archive, limits.UNPACKED_ZIP_BYTES)
-            build = Registered(str(find_player(archive.name)), tuple(map(str, arguments)))
+            build = RegistryBuild(str(find_player(archive.name)), tuple(map(str, arguments)))
     except _NETWORK_ERRORS as error:
         raise HeadlightError(
-            f"Cannot download '{name}' into {note.parent}: {_cause(error)}. Check the network and "
-            f"the disk, or fetch {url!r} elsewhere and give --env the zip."
+            f"Cannot download '{name}' into {cached.parent}: {_cause(error)}. Check the network "
+            f"and the disk, or fetch {url!r} elsewhere and give --env the zip."
         ) from None
-    write_atomically(note, json.dumps(build).encode())
+    write_atomically(cached, json.dumps(build).encode())
     return build
 
 
@@ -119,12 +119,12 @@ def _is_url(text: str) -> bool:
     return text.startswith(("https://", "http://"))
 
 
-def _download(url: str, file: IO[bytes], most_bytes: int) -> None:
+def _download(url: str, file: IO[bytes], max_bytes: int) -> None:
     with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response:
         while chunk := response.read(limits.MIB):
             file.write(chunk)
-            if file.tell() > most_bytes:
-                raise ValueError(f"it is over the limit of {most_bytes // limits.MIB:,} MiB")
+            if file.tell() > max_bytes:
+                raise ValueError(f"it is over the limit of {max_bytes // limits.MIB:,} MiB")
         # Reading in pieces does not notice a connection that closes early.
         if getattr(response, "length", None):
             raise ValueError("the connection closed early")

@@ -12,7 +12,7 @@ from headlight_trainer.envs.unity import messages
 from headlight_trainer.envs.unity.session import UnitySession
 from headlight_xorg.errors import HeadlightError
 
-_HIGHEST_PORT = 65_535
+_MAX_PORT = 65_535
 _CLOSING = messages.UnityMessage(header={"status": messages.STATUS_CLOSING}).SerializeToString()
 
 
@@ -44,8 +44,9 @@ class Server:
             )
 
     def listen(self, address: str, port: int, *, or_any_port: bool) -> int:
+        """Start serving, and return the port. With `or_any_port`, a free one may replace it."""
         host = f"[{address}]" if ":" in address else address
-        candidates = [port] if port <= _HIGHEST_PORT else []
+        candidates = [port] if port <= _MAX_PORT else []
         if or_any_port:
             candidates.append(0)
         for candidate in candidates:

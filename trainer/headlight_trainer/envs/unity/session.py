@@ -20,7 +20,7 @@ class UnitySession:
     """Answers one player's calls: the handshake, the first reset, and then each step."""
 
     def __init__(self, channel: WorkerChannel, settings: SessionSettings, launch: Launch) -> None:
-        self.has_begun = False
+        self.has_connected = False
         self._channel = channel
         self._settings = settings
         self._launch = launch
@@ -31,31 +31,31 @@ class UnitySession:
         self._codecs: dict[str, BehaviorCodec] = {}
 
     def answer(self, request: Proto) -> Proto | None:
-        """The reply to one call, or None when the trainer is done."""
+        """Return the reply to one call, or None when the trainer is done."""
         if request.header.status != messages.STATUS_OK:
             raise PlayerQuit("It quit by itself.")
         reply = messages.UnityMessage()
         reply.header.status = messages.STATUS_OK
         output, answer = request.unity_output, reply.unity_input
-        if not self.has_begun:
-            self._greet(output.rl_initialization_output, answer.rl_initialization_input)
+        if not self.has_connected:
+            self._handshake(output.rl_initialization_output, answer.rl_initialization_input)
         elif not self._has_reset:
             self._has_reset = True
             answer.rl_input.command = messages.COMMAND_RESET
             self._side_channels.set_engine(self._settings.engine)
-            self._pass_on(self._launch.command, answer.rl_input)
+            self._write_command(self._launch.command, answer.rl_input)
         elif not self._step(output, answer.rl_input):
             return None
         return reply
 
-    def _greet(self, hello: Proto, answer: Proto) -> None:
+    def _handshake(self, hello: Proto, answer: Proto) -> None:
         theirs = hello.communication_version
         if theirs.partition(".")[0] != messages.API_VERSION.partition(".")[0]:
             raise HeadlightError(
                 f"It speaks ML-Agents API '{theirs}', and headlight speaks {messages.API_VERSION}. "
                 "Rebuild it with the Unity package com.unity.ml-agents 1.0 or later."
             )
-        self.has_begun = True
+        self.has_connected = True
         self._layout = Layout(
             hello.package_version,
             self._settings.float_image_order,
@@ -80,19 +80,19 @@ class UnitySession:
         stats = self._side_channels.receive(output.rl_output.side_channel)
         command = self._launch.command
         if self._launch.worker and (command is None or command.seed is None):
-            # In training, "most recent" has no meaning across players, so the first speaks for all.
+            # In training, "most recent" has no meaning across players, so only the first counts.
             stats = [stat for stat in stats if stat.aggregation != Aggregation.MOST_RECENT]
         if (actions := self._channel.exchange(stats, time.perf_counter() - began)) is None:
             return False
         # Even an empty rl_input must be there, or the player mixes up its waiting agents.
         answer.SetInParent()
-        self._pass_on(self._channel.command, answer)
+        self._write_command(self._channel.command, answer)
         if answer.command == messages.COMMAND_STEP:
             for behavior_id, chosen in actions.items():
                 self._codecs[behavior_id].write(chosen, answer.agent_actions[behavior_id])
         return True
 
-    def _pass_on(self, command: EnvCommand | None, answer: Proto) -> None:
+    def _write_command(self, command: EnvCommand | None, answer: Proto) -> None:
         if command:
             self._side_channels.set_parameters(command.parameters, self._launch.seed)
             if command.reset:

@@ -1,4 +1,4 @@
-"""What a session with a player is set up from. The trainer loads this without protobuf."""
+"""The settings of a session with a player. The trainer imports this without protobuf."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ ChannelPlugin = tuple[str, Mapping[str, Any]]  # module:Class, and its arguments
 
 @dataclass(frozen=True)
 class SessionSettings:
-    """Says what the player is told, and how its messages are understood."""
+    """Holds the settings that are sent to the player, and those for decoding its messages."""
 
     engine: Mapping[str, float] = field(default_factory=dict)
     num_areas: int = 1

@@ -1,4 +1,4 @@
-"""The data that travels beside the steps: settings, parameters, statistics and the user's own."""
+"""Side channels: engine settings, environment parameters, statistics and the user's own."""
 
 import struct
 import uuid
@@ -33,7 +33,7 @@ _UNITY_CHANNELS = frozenset(
         "b664a4a9-d86f-5a5f-95cb-e8353a7e8356",  # training analytics
     )
 )
-_UNKNOWN_CHANNELS_NAMED = 8
+_MAX_UNKNOWN_CHANNEL_WARNINGS = 8
 
 
 class SideChannels:
@@ -54,7 +54,7 @@ class SideChannels:
                     f"side_channels: {name} has the id {channel.channel_id}, like an "
                     "earlier channel. Give each its own."
                 )
-        # The user's come last, so that their settings stand.
+        # The user's come last, so that their settings override ours.
         self._senders = [self._engine, self._parameters, *self._users.values()]
 
     def set_engine(self, settings: Mapping[str, float]) -> None:
@@ -71,7 +71,7 @@ class SideChannels:
                 getattr(self._parameters, f"set_{kind}_sampler_parameters")(name, **settings)
 
     def outgoing(self) -> bytes:
-        """The messages that were queued since the last call, as the wire takes them."""
+        """Return the messages that were queued since the last call, serialized."""
         return b"".join(
             SideChannelManager([channel]).generate_side_channel_messages()
             for channel in self._senders
@@ -100,7 +100,7 @@ class SideChannels:
         ]
 
     def _note_unknown(self, channel_id: bytes) -> None:
-        if channel_id not in self._unknown and len(self._unknown) < _UNKNOWN_CHANNELS_NAMED:
+        if channel_id not in self._unknown and len(self._unknown) < _MAX_UNKNOWN_CHANNEL_WARNINGS:
             self._unknown.add(channel_id)
             self._warn(
                 f"it sends data on the unknown side channel {uuid.UUID(bytes_le=channel_id)}, "
@@ -127,7 +127,7 @@ def _make_channel(name: str, kwargs: dict[str, Any]) -> SideChannel:
 
 
 def _records(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The library's own reader would log every record of an unknown channel, at every step."""
+    """Yield channel ids and messages. ML-Agents' reader would log each unknown one."""
     at = 0
     while at < len(data):
         if at + _RECORD_HEADER.size > len(data):
