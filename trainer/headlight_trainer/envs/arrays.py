@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+# Reading a tensor waits for its device, so totals and checks are read only this often.
+STEPS_PER_DEVICE_READ = 32
+
 
 def is_tensor(values: Any) -> bool:
     """Tell whether `values` is a torch tensor. None can exist before torch is imported."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_xorg.errors import HeadlightError
 
@@ -51,7 +52,8 @@ class Steps:
 
     The arrays may be views of shared memory, valid until the workers get their reply. An
     environment in the trainer's process that gives torch tensors has them in `obs`, on their own
-    device.
+    device. In training, a batch of tensors gives steps of a fixed shape, whose `agent` is a tensor
+    too: see `TensorBatch`.
     """
 
     spec: BehaviorSpec
@@ -179,13 +181,15 @@ class EnvCommand(NamedTuple):
 
 def random_actions(steps: Steps, random: np.random.Generator) -> Actions:
     """Draw uniformly among the allowed actions of each agent that waits."""
-    spec, action_mask = steps.spec, steps.action_mask[steps.ended :]
-    scores = np.split(
-        random.random(action_mask.shape) + action_mask, np.cumsum(spec.branches), axis=1
-    )
+    return draw_actions(steps.spec, to_numpy(steps.action_mask[steps.ended :]), random)
+
+
+def draw_actions(spec: BehaviorSpec, mask: np.ndarray, random: np.random.Generator) -> Actions:
+    """Draw uniformly among the allowed actions of each row of `mask`, [agents, choices]."""
+    scores = np.split(random.random(mask.shape) + mask, np.cumsum(spec.branches), axis=1)
     discrete = np.array([branch.argmax(axis=1) for branch in scores[:-1]], np.int64)
-    continuous = random.uniform(-1, 1, (steps.deciding, spec.continuous)).astype(np.float32)
-    return Actions(continuous, discrete.reshape(len(spec.branches), steps.deciding).T)
+    continuous = random.uniform(-1, 1, (len(mask), spec.continuous)).astype(np.float32)
+    return Actions(continuous, discrete.reshape(len(spec.branches), len(mask)).T)
 
 
 class Aggregation(enum.IntEnum):

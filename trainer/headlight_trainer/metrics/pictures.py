@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headlight_trainer.envs.arrays import to_numpy
+from headlight_trainer.envs.arrays import is_tensor, library_of, to_numpy
 from headlight_trainer.envs.cameras import is_camera
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Steps
@@ -31,6 +31,7 @@ _PNG_POINTS, _FEW_POINTS = 300, 60
 
 def viewable(frame: np.ndarray) -> np.ndarray:
     """Returns an [H, W, C] observation as RGB bytes: of a stack, the newest frame."""
+    frame = to_numpy(frame)
     return as_uint8(frame[..., -3:] if frame.shape[2] % 3 == 0 else frame[..., [-1] * 3])
 
 
@@ -54,6 +55,9 @@ class Clip:
         if not self._cameras:
             return
         entry = steps.ended
+        if is_tensor(steps.agent):  # a batch whose first copy always waits at that entry
+            self._keep(steps, entry)
+            return
         if self._agent is not None:
             if len(found := (steps.agent == self._agent).nonzero()[0]):
                 entry = int(found[0])
@@ -61,9 +65,7 @@ class Clip:
                 self._absences += self._worker in steps.worker
                 return
         if entry < len(steps.agent):
-            frames = (shrunk(steps.obs[i][entry], _LONGEST_SIDE) for i in self._cameras)
-            self._newest = [viewable(to_numpy(frame)).copy() for frame in frames]
-            self._frames.append(self._newest[:_MOST_CAMERAS])
+            self._keep(steps, entry)
         # When the episode ends, go on with the first agent that decides.
         entry = max(entry, steps.ended)
         self._agent, self._absences = None, 0
@@ -76,12 +78,18 @@ class Clip:
 
     def newest(self) -> list[tuple[str, np.ndarray]]:
         """Each camera's name and its latest frame, [H, W, 3]. Any thread may call this."""
-        return list(zip(self._cameras.values(), self._newest, strict=False))
+        return list(zip(self._cameras.values(), map(viewable, self._newest), strict=False))
 
     def to_gif(self) -> bytes | None:
         """The first four cameras side by side, at their own size."""
-        frames = list(map(_side_by_side, self._frames))
+        frames = [_side_by_side(list(map(viewable, views))) for views in self._frames]
         return gif_of(frames, enlarged=False) if frames else None
+
+    def _keep(self, steps: Steps, entry: int) -> None:
+        """Frames are copied as they are, and on their own device, since few are ever shown."""
+        frames = (shrunk(steps.obs[i][entry], _LONGEST_SIDE) for i in self._cameras)
+        self._newest = [library_of(frame).asarray(frame, copy=True) for frame in frames]
+        self._frames.append(self._newest[:_MOST_CAMERAS])
 
 
 def _side_by_side(views: Sequence[np.ndarray]) -> np.ndarray:

@@ -90,6 +90,7 @@ class OnlyOnItsDevice(torch.Tensor):
 class Simulator(gymnasium.Env):
     """Poses as one environment, gives tensors and resets within its step, as Isaac Lab does."""
 
+    is_vector_env = True
     single_observation_space = gymnasium.spaces.Dict(policy=Counter.observation_space)
     single_action_space = gymnasium.spaces.Box(-1, 1, (2,))
 

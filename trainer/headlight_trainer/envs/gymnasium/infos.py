@@ -1,5 +1,6 @@
 """The numbers in `info` at the ends of episodes."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,8 +21,8 @@ def numbers_of_each(infos: Sequence[Mapping[str, Any]]) -> Numbers:
     """Collect the single numbers, however nested, in one info for each ending."""
     numbers: Numbers = {}
     for ending, info in enumerate(infos):
-        for name, values, _ in _arrays_in(info):
-            if values.size == 1:
+        for name, values, _ in arrays_in(info):
+            if math.prod(values.shape) == 1:
                 numbers.setdefault(name, np.full(len(infos), np.nan))[ending] = values.item()
     return numbers
 
@@ -29,9 +30,9 @@ def numbers_of_each(infos: Sequence[Mapping[str, Any]]) -> Numbers:
 def numbers_of_batch(info: Mapping[str, Any], copies: int, ended: np.ndarray) -> Numbers:
     """Collect the numbers of the `ended` copies in a vector environment's info."""
     numbers: Numbers = {}
-    for name, values, is_given in _arrays_in(info):
+    for name, values, is_given in arrays_in(info):
         if values.shape in ((copies,), (copies, 1)):
-            numbers[name] = values.reshape(copies)[ended].astype(np.float64)
+            numbers[name] = to_numpy(values).reshape(copies)[ended].astype(np.float64)
             if is_given is not None:
                 numbers[name][~to_numpy(is_given)[ended]] = np.nan
         elif values.ndim == 0:  # one for the whole batch, as Isaac Lab logs
@@ -39,21 +40,21 @@ def numbers_of_batch(info: Mapping[str, Any], copies: int, ended: np.ndarray) ->
     return numbers
 
 
-def _arrays_in(info: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray, Any]]:
-    """Each numeric value with its name, and the mask that Gymnasium puts beside it."""
+def arrays_in(info: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Yield each array or tensor with its name, and the mask that Gymnasium puts beside it."""
     skipped = _NOT_FIGURES_IN_ATARI if "episode_frame_number" in info else _NOT_FIGURES
     for key, value in info.items():
         if key in skipped or str(key).startswith("_"):
             continue
         is_given = info.get(f"_{key}")
         if isinstance(value, Mapping):
-            for name, values, is_own in _arrays_in(value, f"{prefix}{key}/"):
+            for name, values, is_own in arrays_in(value, f"{prefix}{key}/"):
                 yield name, values, is_given if is_own is None else is_own
         elif isinstance(value, int | float | np.generic | np.ndarray):
             if (values := _unboxed(np.asarray(value))).dtype.kind in "biuf":
                 yield f"{prefix}{key}", values, is_given
         elif is_tensor(value) and value.ndim < 2:
-            yield f"{prefix}{key}", to_numpy(value), is_given
+            yield f"{prefix}{key}", value.detach(), is_given
 
 
 def _unboxed(values: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ from headlight_trainer.envs.pettingzoo.turns import TurnBasedBatch
 from headlight_trainer.envs.python.sources import Source, find_source
 from headlight_trainer.envs.vector import atari
 from headlight_trainer.envs.vector.batch import VectorEnvBatch
-from headlight_trainer.envs.vector.conventions import core_of
+from headlight_trainer.envs.vector.conventions import core_of, refuse_other_interfaces
+from headlight_trainer.envs.vector.tensors import TensorBatch
 from headlight_trainer.utils.plugins import import_user_module, load_plugin
 from headlight_xorg.errors import HeadlightError
 
@@ -37,8 +39,15 @@ def open_batch(
     seeds: Sequence[int],
     samplers: Samplers | None = None,
     rules: RoleRules | None = None,
+    *,
+    first: Any = None,
+    stays_on_device: bool = False,
 ) -> EnvBatch:
-    """Make and reset a copy for each seed. A batch whose size is its own has that size instead."""
+    """Make and reset a copy for each seed. A batch whose size is its own has that size instead.
+
+    `first` is the batch or the first copy, if that has been made. With `stays_on_device`, a batch
+    of tensors gives the steps of a `TensorBatch`.
+    """
     parameters = EnvParameters(samplers or {}, seeds[0])
     factory.seed_process(seeds[0])  # and again below, as each stage may load torch
     folder = _folder_after_import(factory.name, Path.cwd())
@@ -48,10 +57,10 @@ def open_batch(
         return make_env(factory, len(seeds), seeds[0])
 
     factory.seed_process(seeds[0])
-    first = make()
+    first = make() if first is None else first
     batch: EnvBatch
     if core_of(first) is not None:
-        batch = VectorEnvBatch(factory, first, parameters)
+        batch = (TensorBatch if stays_on_device else VectorEnvBatch)(factory, first, parameters)
     else:
         envs = [first, *(make() for _ in seeds[1:])]
         if len(set(map(id, envs))) < len(envs):
@@ -86,9 +95,10 @@ def make_env(factory: EnvFactory, copies: int = 1, seed: int = 0) -> Any:
     is_batched = core_of(env) is not None
     is_single = isinstance(env, gymnasium.Env) and not is_batched
     if is_single and options.get("atari") and atari.is_raw_atari(env):
-        env = atari.preprocess_single(env)
+        env = atari.preprocess_single(env, options.get("kwargs", {}), _was_single(factory, source))
     for wrapper in options.get("wrappers", ()):
         env = _wrapper(wrapper["name"], is_batched)(env, **wrapper["kwargs"])
+        refuse_other_interfaces(env)
     if factory.needs_frames and (mode := getattr(env, "render_mode", None)) != "rgb_array":
         raise HeadlightError(
             f"Frames come from render(), but '{factory.name}' has the render mode {mode!r}. "
@@ -116,18 +126,25 @@ def has_both_entry_points(factory: EnvFactory) -> bool:
 
 
 def number_of_copies(factory: EnvFactory) -> tuple[bool, int | None]:
-    """Tell whether we choose a batch's size, and the size that the user or its factory gives."""
-    if (given := factory.options.get("kwargs", {}).get("num_envs")) is not None:
-        return False, int(given)
+    """Tell whether we may choose a batch's size, and the size that the user or its maker gives."""
     source = find_source(factory.name)
-    if isinstance(source, str):
-        return False, None
-    if isinstance(source, EnvSpec):
-        own = source.kwargs.get("num_envs")
-        return own is None and (_is_vectorized(factory, source) or _takes_copies(source)), own
-    parameter = _parameters_of(source).get("num_envs")
-    default = getattr(parameter, "default", None)
-    return parameter is not None, default if isinstance(default, int) and default > 1 else None
+    given = _given_arguments(factory, source).get("num_envs")
+    if given is not None or isinstance(source, str):
+        return False, given and int(given)
+    if isinstance(source, EnvSpec) and _is_vectorized(factory, source):
+        return True, None
+    maker = maker_of(source)
+    parameters = _parameters_of(maker)
+    default = getattr(parameters.get("num_envs"), "default", None)
+    default = getattr(maker, "keywords", {}).get("num_envs", default)
+    is_resizable = _takes_copies(maker) or _takes_any(parameters)
+    return is_resizable, default if isinstance(default, int) and default > 1 else None
+
+
+def maker_of(source: Source) -> Any:
+    """Return the class or the function that makes one environment, if there is one."""
+    maker = source.entry_point if isinstance(source, EnvSpec) else source
+    return load_env_creator(maker) if isinstance(maker, str) and maker is not source else maker
 
 
 @functools.cache
@@ -139,47 +156,49 @@ def _folder_after_import(name: str, _started_in: Path) -> Path:
 
 
 def _make_bare(factory: EnvFactory, source: Source, copies: int, seed: int) -> Any:
-    options = factory.options
-    kwargs, time_limit = dict(options.get("kwargs", {})), options.get("time_limit")
+    kwargs = dict(factory.options.get("kwargs", {}))
     offered: dict[str, Any] = {"render_mode": "rgb_array"} if factory.needs_frames else {}
-    if isinstance(source, EnvSpec):
-        if _is_vectorized(factory, source):
-            return _make_vectorized(
-                factory, source, kwargs.pop("num_envs", copies), offered | kwargs
-            )
-        if _takes_copies(source) and "num_envs" not in source.kwargs:
-            offered["num_envs"] = copies
-    if not callable(source):
+    if isinstance(source, str):  # an unknown id, which Gymnasium explains
         return _make_registered(factory, source, offered | kwargs)
-
-    parameters = _parameters_of(source)
-    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
-    if not (takes_any or "render_mode" in parameters):
+    if isinstance(source, EnvSpec) and _is_vectorized(factory, source):
+        return _make_vectorized(factory, source, kwargs.pop("num_envs", copies), offered | kwargs)
+    parameters = _parameters_of(maker_of(source))
+    if callable(source) and not (_takes_any(parameters) or "render_mode" in parameters):
         offered = {}
-    if "num_envs" in parameters:
-        offered["num_envs"] = copies
-        if "seed" in parameters:
-            offered["seed"] = seed % (2**31 - copies)
+    if callable(source) and {"num_envs", "seed"} <= parameters.keys():
+        offered["seed"] = seed % (2**31 - copies)
+    make = functools.partial(
+        _make_called if callable(source) else _make_registered, factory, source
+    )
+    if "num_envs" in _given_arguments(factory, source):
+        return make(offered | kwargs)
+    if not _takes_copies(maker_of(source)):
+        core = core_of(env := make(offered | kwargs))
+        # Only now can we see that it is a batch, whose size may come through **kwargs.
+        is_too_small = core is not None and core.num_envs == 1 < copies
+        if not (is_too_small and _takes_any(parameters)) or hasattr(core, "is_vector_env"):
+            return env
+        env.close()
+    return make(offered | kwargs | {"num_envs": copies})
+
+
+def _make_called(factory: EnvFactory, source: Any, kwargs: dict[str, Any]) -> Any:
+    options = factory.options
     if options.get("atari") and factory.name.startswith("envpool:"):
-        return atari.LatestFrame(_call(factory, source, offered | {"stack_num": 1} | kwargs))
-    env = _checked(factory, _call(factory, source, offered | kwargs), offered.get("render_mode"))
+        return atari.LatestFrame(_call(factory, source, {"stack_num": 1} | kwargs))
+    env = _checked(factory, _call(factory, source, kwargs), kwargs.get("render_mode"))
     is_single = isinstance(env, gymnasium.Env) and core_of(env) is None
-    return TimeLimit(env, time_limit) if time_limit and is_single else env
+    return TimeLimit(env, limit) if is_single and (limit := options.get("time_limit")) else env
 
 
-def _make_registered(factory: EnvFactory, source: str | EnvSpec, kwargs: dict[str, Any]) -> Any:
+def _make_registered(factory: EnvFactory, source: Any, kwargs: dict[str, Any]) -> Any:
     try:
         return gymnasium.make(source, max_episode_steps=factory.options.get("time_limit"), **kwargs)
     except (TypeError, AttributeError) as error:
         # Made again without Gymnasium, so that the mistake is told in the user's own terms.
         if isinstance(source, EnvSpec) and is_raised_by_library(error.__cause__ or error):
-            _checked(factory, _call(factory, _entry_point(source), source.kwargs | kwargs), None)
+            _checked(factory, _call(factory, maker_of(source), source.kwargs | kwargs), None)
         raise
-
-
-def _entry_point(spec: EnvSpec) -> Any:
-    maker = spec.entry_point
-    return load_env_creator(maker) if isinstance(maker, str) else maker
 
 
 def _is_vectorized(factory: EnvFactory, spec: EnvSpec) -> bool:
@@ -189,6 +208,13 @@ def _is_vectorized(factory: EnvFactory, spec: EnvSpec) -> bool:
     if asked and not spec.vector_entry_point:
         raise HeadlightError(f"'{spec.id}' has no vector_entry_point. Remove --vectorize.")
     return bool(spec.vector_entry_point and (asked or factory.vectorized or not spec.entry_point))
+
+
+def _was_single(factory: EnvFactory, source: Source) -> bool:
+    """Tell whether a policy of format 1 or 2 is playing, which was trained on single games."""
+    is_old = any(saved.get("version", 2) < 3 for saved in factory.saved_spaces.values())
+    in_training = replace(factory, renders=False, evaluates=False)
+    return is_old and not (isinstance(source, EnvSpec) and _is_vectorized(in_training, source))
 
 
 def _make_vectorized(
@@ -201,9 +227,28 @@ def _make_vectorized(
     return gymnasium.make_vec(spec, copies, "vector_entry_point", **kwargs)
 
 
-def _takes_copies(spec: EnvSpec) -> bool:
-    """Whether the single entry point makes a batch, as ManiSkill's do."""
-    return bool(spec.entry_point) and "num_envs" in _parameters_of(_entry_point(spec))
+def _takes_copies(maker: Any) -> bool:
+    """Tell whether `maker` makes a batch of `num_envs` copies, which may come through **kwargs."""
+    while isinstance(maker, functools.partial):
+        if "num_envs" in maker.keywords:
+            return True
+        maker = maker.func
+    if str(getattr(maker, "__module__", "")).startswith("mani_skill."):
+        return True
+    for each in maker.__mro__ if isinstance(maker, type) else [maker]:
+        parameters = _parameters_of(each)
+        if "num_envs" in parameters or not _takes_any(parameters):
+            return "num_envs" in parameters
+    return False
+
+
+def _given_arguments(factory: EnvFactory, source: Source) -> dict[str, Any]:
+    registered = source.kwargs if isinstance(source, EnvSpec) else {}
+    return registered | dict(factory.options.get("kwargs", {}))
+
+
+def _takes_any(parameters: dict[str, inspect.Parameter]) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in parameters.values())
 
 
 def _call(factory: EnvFactory, source: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
@@ -220,6 +265,7 @@ def _call(factory: EnvFactory, source: Callable[..., Any], kwargs: dict[str, Any
 
 
 def _checked(factory: EnvFactory, env: Any, render_mode: str | None) -> Any:
+    refuse_other_interfaces(env)
     if _is_instance(env, "gym", "Env"):
         return _from_old_gym(env, render_mode)
     kinds = ("AECEnv", "ParallelEnv")

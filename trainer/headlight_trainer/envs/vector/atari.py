@@ -14,9 +14,9 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorWrapper
 from gymnasium.vector.utils import batch_space
-from gymnasium.wrappers import AtariPreprocessing
+from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
-from headlight_trainer.envs.gymnasium.parameters import has_layer
+from headlight_trainer.envs.gymnasium.parameters import has_layer, layers_of
 from headlight_trainer.utils.cores import own_cores
 from headlight_xorg.errors import HeadlightError
 
@@ -52,16 +52,41 @@ def make_atari_batch(spec: EnvSpec, copies: int, kwargs: Mapping[str, Any]) -> A
     return LatestFrame(env) if env.single_observation_space.shape[0] == 1 else env
 
 
-def preprocess_single(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
-    """Wrap one raw game so that it gives the same 84x84 gray frames."""
-    skips_itself = getattr(env.unwrapped, "_frameskip", 1) != 1
+def preprocess_single(
+    env: gymnasium.Env[Any, Any], kwargs: Mapping[str, Any], as_in_format_2: bool = False
+) -> gymnasium.Env[Any, Any]:
+    """Wrap one raw game so that it plays and looks as a copy in `make_atari_batch` does.
+
+    In format 2 it got no FIRE at its start, and a game that skips frames itself was not max-pooled.
+    """
+    game: Any = env.unwrapped
+    skips_itself, frame_skip = game._frameskip != 1, kwargs.get("frameskip", _FRAME_SKIP)
+    if as_in_format_2:
+        frame_skip = 1 if skips_itself else _FRAME_SKIP
+    else:
+        for layer in layers_of(env):
+            if isinstance(layer, TimeLimit) and skips_itself:  # it will now count single frames
+                layer._max_episode_steps *= frame_skip
+        game._frameskip, env = 1, _FireAtStart(env)
     try:
-        return AtariPreprocessing(env, frame_skip=1 if skips_itself else _FRAME_SKIP)
+        return AtariPreprocessing(env, frame_skip=frame_skip)
     except gymnasium.error.DependencyNotInstalled:
         raise HeadlightError(
             "Preprocessing a game that comes from a factory or has wrappers takes OpenCV. "
             "Run `pip install 'headlight-rl[atari]'`."
         ) from None
+
+
+class _FireAtStart(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Presses FIRE, without which some games never begin."""
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        game: Any = self.unwrapped
+        result = self.env.reset(**arguments)
+        for action in game.ale.getMinimalActionSet():
+            if action.name == "FIRE":
+                game.ale.act(action)
+        return result
 
 
 class LatestFrame(VectorWrapper):

@@ -1,10 +1,11 @@
 """A batched environment as the agents of one behavior, with no Python for each copy."""
 
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import Env
 
 from headlight_trainer.envs.arrays import cast, is_tensor, library_of, to_numpy
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
@@ -14,28 +15,43 @@ from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.infos import Numbers, numbers_of_batch, numbers_of_each
 from headlight_trainer.envs.gymnasium.parameters import EnvParameters
 from headlight_trainer.envs.gymnasium.scores import Endings
-from headlight_trainer.envs.steps import Actions, Steps
-from headlight_trainer.envs.vector.conventions import (
+from headlight_trainer.envs.steps import Actions, Steps, draw_actions
+from headlight_trainer.envs.vector.autoreset import (
     Autoreset,
-    autoreset_of,
-    core_of,
-    envpool_config,
-    final_observations,
-    is_envpool,
-    single_spaces,
+    RandomStep,
+    find_autoreset,
+    known_autoreset,
+    undeclared,
 )
+from headlight_trainer.envs.vector.conventions import core_of, envpool_config, single_spaces
 from headlight_trainer.envs.vector.parameters import BatchParameters
 from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_xorg.errors import HeadlightError
 
+NO_FINAL_OBS = (
+    "It resets without giving info['final_obs'], so a truncated episode is bootstrapped from the "
+    "observation before its last."
+)
 _NOBODY = np.zeros(0, np.int64)
+_MAX_WATCHED_COPIES = 64
+
+
+class Seen(NamedTuple):
+    """The observations and action masks of some copies."""
+
+    obs: list[Any]  # a batch for each leaf, which may be a tensor on any device
+    mask: Any  # [copies, choices] bool, or None if everything is allowed
+
+    def of(self, copies: np.ndarray) -> "Seen":
+        mask = None if self.mask is None else self.mask[copies]
+        return Seen([batch[copies] for batch in self.obs], mask)
+
+    def copy(self) -> "Seen":
+        return Seen([library_of(each).asarray(each, copy=True) for each in self.obs], self.mask)
 
 
 class VectorEnvBatch(EnvBatch):
-    """Drives one vector environment in any of Gymnasium's three autoreset modes.
-
-    Observations are held as one batch for each leaf, which may be a tensor on any device.
-    """
+    """Drives one vector environment in any of Gymnasium's three autoreset modes."""
 
     def __init__(self, factory: EnvFactory, env: Any, parameters: EnvParameters) -> None:
         super().__init__(factory, [env], parameters)
@@ -45,13 +61,15 @@ class VectorEnvBatch(EnvBatch):
         self._check_kinds([observation_space])
         self._env = env
         self._space_codec = self._codec(observation_space, action_space)
+        self._action_masks = self._mask_method(env) if self._space_codec.actions.branches else None
         self._parameters = BatchParameters(env, self.copies, parameters)
-        self._autoreset = autoreset_of(env, factory.options.get("autoreset", "auto"))
+        self._autoreset = known_autoreset(env, factory.options.get("autoreset", "auto"))
+        self._is_autoreset_assumed = False
         self._ends_on_life_loss = factory.options.get("end_on_life_loss", False)
-        self._is_envpool = is_envpool(env)
-        self._everyone = np.arange(self.copies)
+        self._is_envpool = bool(envpool_config(env))
+        self._everyone = self._deciding = np.arange(self.copies)
+        self._endings: Endings | None = None
         self._gives_final_obs = False
-        self._mask: np.ndarray | None = None  # [copies, choices]
         self._warning = ""
 
     def reset(self, seeds: Sequence[int] | None = None) -> None:
@@ -59,13 +77,7 @@ class VectorEnvBatch(EnvBatch):
         arguments = self._parameters.prepare(self._everyone)
         if seeds and not self._is_envpool:  # which takes its seed when it is made
             arguments["seed"] = seeds[0] % (2**31 - self.copies)
-        obs, info = check_reset(self._env, self._env.reset(**arguments))
-        self._see(obs, info)
-        self.device = next((batch.device for batch in self._obs if is_tensor(batch)), None)
-        self._deciding, self._reward = self._everyone, np.zeros(self.copies)
-        self._endings: Endings | None = None
-        self._last_obs: list[Any] = []
-        self._lives = to_numpy(info.get("lives", 0)).copy()
+        self._reset_all(arguments)
         if not self.behaviors:
             factory, frame = self.factory, self._frames()[0] if self.factory.renders else None
             self._behavior = BehaviorWriter(
@@ -74,15 +86,19 @@ class VectorEnvBatch(EnvBatch):
             self.behaviors[factory.behavior] = self._behavior
             if envpool_config(self._env).get("reward_clip"):
                 self._behavior.clips_rewards = True
+        if self._autoreset is None:
+            self._find_autoreset()
+            self._reset_all(arguments)
 
     def step(self, actions: Mapping[str, Actions]) -> None:
-        before = None
+        before, stepped = self._seen, self._deciding
         if self._autoreset is Autoreset.SAME_STEP and not self._gives_final_obs:
-            before = [library_of(batch).asarray(batch, copy=True) for batch in self._obs]
-        result = self._env.step(self._env_actions(actions.get(self._behavior.spec.name)))
-        obs, self._reward, terminated, truncated, info = self._checked(result)
-        self._see(obs, info)
-        is_done, stepped = terminated | truncated, self._deciding
+            before = before.copy()
+        chosen = self._padded(actions.get(self._behavior.spec.name))
+        self._reward, terminated, truncated, info = self._step_env(chosen, to_numpy)
+        is_done = terminated | truncated
+        if self._is_autoreset_assumed and self._endings and self._endings.goes_on is None:
+            self._check_autoreset(is_done)
         if len(stepped) < self.copies:  # for the others this step was a reset
             is_done &= self._mask_of(stepped)
         self._deciding, self._endings = self._everyone, None
@@ -94,17 +110,18 @@ class VectorEnvBatch(EnvBatch):
 
     def write(self, writer: StepWriter) -> list[Steps]:
         behavior, deciding, endings = self._behavior, self._deciding, self._endings
-        ids, obs, reward = deciding, self._obs, self._reward
+        ids, reward = deciding, self._reward
+        obs, mask = self._seen if len(deciding) == self.copies else self._seen.of(deciding)
         if endings:
             ids = np.concatenate([endings.agents, deciding])
-            if len(deciding) < self.copies:
-                obs = [batch[deciding] for batch in obs]
-            obs, reward = _joined(self._last_obs, obs), reward[ids]
+            obs, reward = joined(self._last.obs, obs), reward[ids]
             # The reward belongs to the episode that has ended, and spoils only that one.
             reward[len(endings.agents) :][self._mask_of(endings.agents)[deciding]] = 0
         steps = behavior.write(writer, behavior.spec.name, ids, obs, reward, endings)
-        if self._mask is not None:
-            steps.action_mask[steps.ended :] = self._mask[deciding]
+        if endings and self._last.mask is not None:  # those of lost lives come last, and have none
+            steps.action_mask[: len(self._last.mask)] = to_numpy(self._last.mask)
+        if mask is not None:
+            steps.action_mask[steps.ended :] = to_numpy(mask)
         if self.factory.renders:
             frames = self._frames()
             steps.obs[-1][:] = frames[ids % len(frames)]
@@ -123,65 +140,144 @@ class VectorEnvBatch(EnvBatch):
     def has_attribute(self, name: str) -> bool:
         return self._parameters.has_attribute(name)
 
-    def _see(self, obs: Any, info: Mapping[str, Any], only: np.ndarray | None = None) -> None:
-        """Take the observations and masks. After a partial reset, info is `only` of those."""
-        codec = self._space_codec
-        self._obs = [leaf.of_batch(obs, self.copies) for leaf in codec.leaves]
-        mask = self._read_masks(codec.mask_in(obs, info), info.get("_action_mask"))
-        if only is None or self._mask is None:
-            self._mask = mask
-        else:
-            self._mask[only] = True if mask is None else mask[only]
+    def _reset_all(self, arguments: Mapping[str, Any]) -> None:
+        obs, info = check_reset(self._env, self._env.reset(**arguments))
+        self._seen = self._see(obs, info)
+        self.device = next((batch.device for batch in self._seen.obs if is_tensor(batch)), None)
+        self._deciding, self._reward = self._everyone, np.zeros(self.copies)
+        self._endings = None
+        self._lives = to_numpy(info["lives"]).copy() if "lives" in info else np.zeros(1)
 
-    def _read_masks(self, given: Any, is_given: Any) -> np.ndarray | None:
-        if given is None:
-            return None
-        codec = self._space_codec
-        if isinstance(given, np.ndarray) and given.dtype == object:  # as tuples are batched
-            everything = np.ones(sum(codec.actions.branches), bool)
-            return np.array([everything if m is None else codec.read_mask(m, 1)[0] for m in given])
-        mask = codec.read_mask(given, self.copies)
-        if is_given is not None:
-            mask[~to_numpy(is_given)] = True
-        return mask
+    def _start_episodes(self, ended: np.ndarray) -> None:
+        """Draw the parameters of the `ended` copies, and reset them if that is left to us."""
+        arguments = self._parameters.prepare(ended)
+        if self._autoreset is not Autoreset.DISABLED:
+            return
+        is_ended, mask = self._mask_of(ended), self._seen.mask
+        options = arguments.get("options", {}) | {"reset_mask": is_ended}
+        if isinstance(core_of(self._env), Env):  # as ManiSkill takes them
+            options["env_idx"] = self._on_device(ended)
+        self._seen = self._see(*check_reset(self._env, self._env.reset(options=options)))
+        if mask is not None:  # the info may hold only the masks of the copies that were reset
+            mask = library_of(mask).asarray(mask, copy=True)
+            mask[ended] = True if self._seen.mask is None else self._seen.mask[ended]
+            self._seen = self._seen._replace(mask=mask)
 
-    def _env_actions(self, actions: Actions | None) -> Any:
-        if actions is None or len(self._deciding) < self.copies:
-            # A copy that is about to reset ignores its action.
-            spec = self._behavior.spec
-            padded = Actions(
-                np.zeros((self.copies, spec.continuous), np.float32),
-                np.zeros((self.copies, len(spec.branches)), np.int64),
-            )
-            if actions:
-                padded.continuous[self._deciding] = actions.continuous
-                padded.discrete[self._deciding] = actions.discrete
-            actions = padded
-        return self._on_device(self._space_codec.batched_actions(actions))
-
-    def _on_device(self, values: Any) -> Any:
-        if self.device is None:
-            return values
-        if isinstance(values, dict):
-            return {key: self._on_device(part) for key, part in values.items()}
-        if isinstance(values, tuple):
-            return tuple(map(self._on_device, values))
-        return sys.modules["torch"].as_tensor(values, device=self.device)
-
-    def _checked(self, result: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Any]:
+    def _step_env(self, actions: Actions, as_array: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+        """Step and see. Returns the rewards, terminations and truncations `as_array`, and info."""
+        result = self._env.step(self._space_codec.batched_actions(self._on_device(actions)))
         try:
             obs, *columns, info = result
-            reward, terminated, truncated = (to_numpy(c).reshape(self.copies) for c in columns)
-            if self._is_envpool:  # whose Atari games give the unclipped reward there
-                reward = info.get("reward", reward)
-            ends = terminated.astype(bool, copy=False), truncated.astype(bool, copy=False)
-            return obs, cast(reward, "float32"), *ends, info if isinstance(info, dict) else {}
-        except (TypeError, ValueError):
+            info = info if isinstance(info, dict) else {}
+            reward, terminated, truncated = (as_array(c).reshape(self.copies) for c in columns)
+        except (TypeError, ValueError, RuntimeError):
             raise HeadlightError(
                 f"{type(core_of(self._env)).__name__}.step() must return (observations, rewards, "
                 f"terminated, truncated, info), with {self.copies} values in each of the middle "
                 "three."
             ) from None
+        if self._is_envpool:  # whose Atari games give the unclipped reward there
+            reward = info.get("reward", reward)
+        self._seen = self._see(obs, info)
+        return cast(reward, "float32"), cast(terminated, "bool"), cast(truncated, "bool"), info
+
+    def _see(self, obs: Any, info: Mapping[str, Any]) -> Seen:
+        codec = self._space_codec
+        if (given := codec.mask_in(obs, info)) is None and self._action_masks:
+            given = self._action_masks()
+        batches = [leaf.of_batch(obs, self.copies) for leaf in codec.leaves]
+        return Seen(batches, self._read_masks(given, info.get("_action_mask")))
+
+    def _see_final(self, info: Mapping[str, Any], before: Seen) -> Seen | None:
+        """Read the last observations in `info`. Only those of the copies that ended are real."""
+        codec, infos = self._space_codec, info.get("final_info")
+        if (final := info.get("final_obs", info.get("final_observation"))) is None:
+            return None
+        infos, is_given = {} if infos is None else infos, None
+        if _has_entry_for_each(final):
+            filler = next(each for each in final if each is not None)
+            final = [filler if each is None else each for each in final]
+            batches = [leaf.collect(final) for leaf in codec.leaves]
+            given = _unless_all_none([codec.mask_in(each) for each in final])
+        else:
+            batches = [leaf.of_batch(final, self.copies) for leaf in codec.leaves]
+            given = codec.mask_in(final)
+        if given is None and codec.actions.branches:
+            if _has_entry_for_each(infos):
+                given = _unless_all_none([(each or {}).get("action_mask") for each in infos])
+            else:
+                given, is_given = infos.get("action_mask"), infos.get("_action_mask")
+        if given is None and (self._action_masks or "final_info" not in info):
+            return Seen(batches, before.mask)  # the last mask went with the reset
+        return Seen(batches, self._read_masks(given, is_given))
+
+    def _read_masks(self, given: Any, is_given: Any) -> Any:
+        codec = self._space_codec
+        if given is None:
+            return None
+        if _has_entry_for_each(given):
+            return np.concatenate([codec.read_mask(each, 1) for each in given])
+        mask = codec.read_mask(given, self.copies)
+        return mask if is_given is None else mask | ~to_numpy(is_given)[:, None]
+
+    def _padded(self, actions: Actions | None) -> Actions:
+        """A copy that is about to reset has no action, and ignores the one that it gets."""
+        if actions and len(self._deciding) == self.copies:
+            return actions
+        spec = self._behavior.spec
+        padded = Actions(
+            np.zeros((self.copies, spec.continuous), np.float32),
+            np.zeros((self.copies, len(spec.branches)), np.int64),
+        )
+        for whole, given in zip(padded, actions or (), strict=False):
+            whole[self._deciding] = to_numpy(given)
+        return padded
+
+    def _on_device(self, values: Any) -> Any:
+        if self.device is None:
+            return values
+        if isinstance(values, Actions):
+            return Actions(*map(self._on_device, values))
+        return sys.modules["torch"].as_tensor(values, device=self.device)
+
+    def _find_autoreset(self) -> None:
+        self._autoreset = find_autoreset(self._random_steps())
+        if self._autoreset is None:
+            # A batch that poses as one gymnasium.Env usually resets within its step.
+            poses = isinstance(core_of(self._env), Env)
+            self._autoreset = Autoreset.SAME_STEP if poses else Autoreset.NEXT_STEP
+            self._is_autoreset_assumed = True
+        elif self._autoreset is Autoreset.DISABLED:
+            others = self._watched_obs()[1:]
+            self._start_episodes(self._everyone[:1])
+            if not np.array_equal(others, self._watched_obs()[1:]):
+                raise undeclared("it neither resets one by itself nor lets us reset only one")
+
+    def _random_steps(self) -> Iterator[RandomStep]:
+        spec, random = self._behavior.spec, np.random.default_rng(0)
+        allowed = np.ones((self.copies, sum(spec.branches)), bool)
+        reward, info = np.zeros(self.copies), dict[str, Any]()
+        terminated = truncated = np.zeros(self.copies, bool)
+        while True:
+            columns = reward, terminated | truncated, truncated
+            watched = [column[:_MAX_WATCHED_COPIES].copy() for column in columns]
+            has_final_obs = "final_obs" in info or "final_observation" in info
+            yield RandomStep(self._watched_obs(), watched[0], watched[1], watched[2], has_final_obs)
+            mask = allowed if self._seen.mask is None else to_numpy(self._seen.mask)
+            actions = draw_actions(spec, mask, random)
+            reward, terminated, truncated, info = self._step_env(actions, to_numpy)
+
+    def _watched_obs(self) -> np.ndarray:
+        batches = (to_numpy(batch[:_MAX_WATCHED_COPIES]) for batch in self._seen.obs)
+        return np.nan_to_num(np.hstack([b.reshape(len(b), -1).astype(float) for b in batches]))
+
+    def _check_autoreset(self, is_done: np.ndarray) -> None:
+        """Hold the step after an ending against a mode that was only assumed."""
+        assert self._endings
+        ended = np.asarray(self._endings.agents)
+        is_paid = self._autoreset is Autoreset.NEXT_STEP and self._reward[ended].any()
+        if is_paid or is_done[ended].any():
+            raise undeclared("its first episodes were too long to show it")
 
     def _end_episodes(
         self,
@@ -189,48 +285,34 @@ class VectorEnvBatch(EnvBatch):
         terminated: np.ndarray,
         truncated: np.ndarray,
         info: Mapping[str, Any],
-        before: list[Any] | None,
+        before: Seen,
     ) -> None:
         goes_on = None
         if self._is_envpool and "terminated" in info:  # its episodic_life ends at a lost life
             goes_on = (info["terminated"][ended] == 0) & ~truncated[ended]
         self._endings = Endings(ended, terminated[ended], self._numbers(info, ended), goes_on)
-        final = final_observations(info, self._space_codec.leaves, self.copies, ended)
-        if final is not None and self._autoreset is Autoreset.UNKNOWN:
-            self._autoreset = Autoreset.SAME_STEP
-
-        if self._autoreset is not Autoreset.SAME_STEP:
-            self._last_obs = [batch[ended] for batch in self._obs]
-        elif final is not None:
-            self._last_obs, self._gives_final_obs = final, True
-        else:
-            self._last_obs = [batch[ended] for batch in before or self._obs]
-            if not terminated[ended].all():
-                self._warning = (
-                    "It resets without giving info['final_obs'], so a truncated episode is "
-                    "bootstrapped from the observation before its last."
-                )
-
+        last = self._seen
+        if self._autoreset is Autoreset.SAME_STEP or self._is_autoreset_assumed:
+            if final := self._see_final(info, before):
+                last, self._gives_final_obs = final, True
+                self._autoreset, self._is_autoreset_assumed = Autoreset.SAME_STEP, False
+            elif self._autoreset is Autoreset.SAME_STEP:
+                last = before
+                self._warning = self._warning if terminated[ended].all() else NO_FINAL_OBS
+        self._last = last.of(ended)
         self._reward = self._reward.copy()  # a reset may write over it
-        arguments = self._parameters.prepare(ended)
-        is_ended = self._mask_of(ended)
-        if self._autoreset is Autoreset.DISABLED:
-            options = arguments.get("options", {}) | {"reset_mask": is_ended}
-            self._see(*check_reset(self._env, self._env.reset(options=options)), only=ended)
-        elif self._autoreset is not Autoreset.SAME_STEP:
-            self._deciding = (~is_ended).nonzero()[0]
+        self._start_episodes(ended)
+        if self._autoreset is Autoreset.NEXT_STEP:
+            self._deciding = (~self._mask_of(ended)).nonzero()[0]
 
     def _numbers(self, info: Mapping[str, Any], ended: np.ndarray) -> Numbers:
-        final = info.get("final_info")
-        if final is None:
-            return numbers_of_batch(info, self.copies, ended)
-        # The rest of the info is of the new episodes, but for what a wrapper outside has added.
-        outer = {key: info[key] for key in ("episode", "_episode") if key in info}
-        if isinstance(final, Mapping):
-            own = numbers_of_batch(final, self.copies, ended)
-        else:
-            own = numbers_of_each([final[index] or {} for index in ended])
-        return numbers_of_batch(outer, self.copies, ended) | own
+        numbers, final = (
+            numbers_of_batch(last_info(info), self.copies, ended),
+            info.get("final_info"),
+        )
+        if _has_entry_for_each(final):
+            numbers |= numbers_of_each([final[index] or {} for index in ended])  # type: ignore[index]
+        return numbers
 
     def _lost_lives(
         self, info: Mapping[str, Any], is_done: np.ndarray, stepped: np.ndarray
@@ -246,13 +328,13 @@ class VectorEnvBatch(EnvBatch):
 
     def _end_lives(self, lost: np.ndarray) -> None:
         """A lost life ends the episode, and the next one starts from the same observation."""
-        last_obs, yes = [batch[lost] for batch in self._obs], np.ones(len(lost), bool)
+        last_obs, yes = self._seen.of(lost).obs, np.ones(len(lost), bool)
         if (over := self._endings) is None:
-            self._endings, self._last_obs = Endings(lost, yes, {}, yes), last_obs
+            self._endings, self._last = Endings(lost, yes, {}, yes), Seen(last_obs, None)
             return
         goes_on = np.zeros(len(over.agents), bool) if over.goes_on is None else over.goes_on
         absent = np.full(len(lost), np.nan)
-        self._last_obs = _joined(self._last_obs, last_obs)
+        self._last = Seen(joined(self._last.obs, last_obs), self._last.mask)
         self._endings = Endings(
             np.append(np.asarray(over.agents), lost),
             np.append(over.terminated, yes),
@@ -272,9 +354,27 @@ class VectorEnvBatch(EnvBatch):
         return np.array([check_frame(self._env, f) for f in ([rendered] if is_one else rendered)])
 
 
-def _joined(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
-    joined = []
-    for head, tail in zip(first, second, strict=True):
-        library = library_of(tail)
-        joined.append(library.concatenate([library.asarray(head, device=tail.device), tail]))
-    return joined
+def last_info(info: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Take the part of a batch's info that describes the episodes which have just ended."""
+    if (final := info.get("final_info")) is None:
+        return info
+    # The rest is of the new episodes, but for what a wrapper outside has added.
+    outer = {key: info[key] for key in ("episode", "_episode") if key in info}
+    return {**outer, **final} if isinstance(final, Mapping) else outer
+
+
+def joined(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    """Concatenate two batches of each leaf, on the device of the second."""
+    return [
+        library_of(tail).concatenate([library_of(tail).asarray(head, device=tail.device), tail])
+        for head, tail in zip(first, second, strict=True)
+    ]
+
+
+def _unless_all_none(values: list[Any]) -> Any:
+    return values if any(each is not None for each in values) else None
+
+
+def _has_entry_for_each(values: Any) -> bool:
+    """Tell whether `values` holds an object for each copy, as opposed to being one batch."""
+    return isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)

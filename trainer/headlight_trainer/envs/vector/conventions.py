@@ -1,29 +1,18 @@
-"""How the batched environments of Gymnasium, ALE, EnvPool, Isaac Lab and ManiSkill differ."""
+"""How the batches of Gymnasium, ALE, EnvPool, Isaac Lab, mjlab and ManiSkill differ."""
 
-import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, spaces
+from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
-from headlight_trainer.envs.gymnasium.observations import Leaf
 from headlight_trainer.envs.gymnasium.parameters import layers_of
 from headlight_xorg.errors import HeadlightError
 
 
-class Autoreset(enum.Enum):
-    """Says when a copy whose episode has ended starts its next one."""
-
-    NEXT_STEP = "nextstep"  # in the next step, which ignores its action
-    SAME_STEP = "samestep"  # at once, with the last observation in the info
-    DISABLED = "disabled"  # when we reset it
-    UNKNOWN = "auto"  # in the next step, unless the info turns out to hold last observations
-
-
 def core_of(env: Any) -> Any:
-    """Find the outermost layer that knows it is a batch. Wrappers of single environments do not."""
+    """Find the outermost layer that is a batch, or None. A single's wrapper around it is none."""
     return next((layer for layer in layers_of(env) if _is_batch(layer)), None)
 
 
@@ -33,19 +22,36 @@ def _is_batch(layer: Any) -> bool:
     )
 
 
-def is_envpool(env: Any) -> bool:
-    """Tell whether `env` is one of EnvPool's, perhaps wrapped."""
-    *_, inner = layers_of(env)
-    return any(base.__name__ == "EnvPoolMixin" for base in type(inner).__mro__)
+def is_from(value: Any, *packages: str) -> bool:
+    """Tell whether the class of `value`, or a base of it, is from one of these packages."""
+    prefixes = tuple(f"{package}." for package in packages)
+    return any(f"{base.__module__}.".startswith(prefixes) for base in type(value).__mro__)
 
 
 def envpool_config(env: Any) -> Mapping[str, Any]:
     """Return the settings that an EnvPool was made with. Other environments have none."""
     *_, inner = layers_of(env)
-    return inner.config if is_envpool(env) else {}
+    return inner.config if is_from(inner, "envpool") else {}
 
 
-def single_spaces(env: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+def refuse_other_interfaces(env: Any) -> None:
+    """Say what to pass in place of a batch that does not have Gymnasium's interface."""
+    if is_from(env, "supersuit.vector"):
+        advice = (
+            "Return the PettingZoo environment as it is before pettingzoo_env_to_vec_env_v1 and "
+            "concat_vec_envs_v1, with SuperSuit's other wrappers. Its agents share a policy "
+            "anyway, and --num-envs sets the number of copies."
+        )
+    elif is_from(env, "stable_baselines3.common.vec_env"):
+        advice = "Return one of the environments inside it. --num-envs sets the number of copies."
+    elif is_from(env, "gym.vector"):  # such as Brax's VectorGymWrapper
+        advice = "Wrap it in a gymnasium.vector.VectorEnv, and pass --autoreset same_step."
+    else:
+        return
+    raise HeadlightError(f"{type(env).__name__} is no batch with Gymnasium's interface. {advice}")
+
+
+def single_spaces(env: Any) -> list[spaces.Space[Any]]:
     """Return one copy's observation space and action space."""
     core = core_of(env)
     batch_size = envpool_config(env).get("batch_size", getattr(core, "batch_size", None))
@@ -54,36 +60,22 @@ def single_spaces(env: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
             f"It steps {batch_size} of its {core.num_envs} copies at a time. Leave out its "
             "batch_size, so that every step is of all copies."
         )
+    found = []
     for name in ("single_observation_space", "single_action_space"):
-        if not isinstance(getattr(core, name, None), spaces.Space):
+        found.append(_from_mjlab(getattr(core, name, None)))
+        if not isinstance(found[-1], spaces.Space):
             raise HeadlightError(
                 f"{type(core).__name__} is a batched environment, so it must set self.{name} to "
                 "the Gymnasium space of one copy."
             )
-    return core.single_observation_space, core.single_action_space
+    return found
 
 
-def autoreset_of(env: Any, asked: str) -> Autoreset:
-    """Find the environment's autoreset mode. `asked` is gym_settings.autoreset."""
-    layers = list(layers_of(env))
-    # An attribute comes first, as some environments write into a metadata that they all share.
-    declared = [vars(layer).get("autoreset_mode") for layer in layers]
-    declared += [getattr(layer, "metadata", {}).get("autoreset_mode") for layer in layers]
-    mode = asked if asked != "auto" else next(filter(None, declared), None)
-    if mode is not None:
-        return Autoreset(str(getattr(mode, "name", mode)).replace("_", "").lower())
-    # A batch that poses as one gymnasium.Env, as Isaac Lab's do, resets within its step.
-    is_posing = isinstance(core_of(env), Env) and not is_envpool(core_of(env))
-    return Autoreset.SAME_STEP if is_posing else Autoreset.UNKNOWN
-
-
-def final_observations(
-    info: Mapping[str, Any], leaves: Sequence[Leaf], copies: int, ended: np.ndarray
-) -> list[Any] | None:
-    """Take from `info` the last observations of the `ended` copies, as a batch for each leaf."""
-    final = info.get("final_obs", info.get("final_observation"))
-    if final is None:
-        return None
-    if isinstance(final, list) or (isinstance(final, np.ndarray) and final.dtype == object):
-        return [leaf.collect([final[index] for index in ended]) for leaf in leaves]
-    return [leaf.of_batch(final, copies)[ended] for leaf in leaves]
+def _from_mjlab(space: Any) -> Any:
+    """mjlab has Box and Dict classes of its own."""
+    if not is_from(space, "mjlab"):
+        return space
+    if hasattr(space, "spaces"):
+        return spaces.Dict([(key, _from_mjlab(part)) for key, part in space.spaces.items()])
+    low, high = (np.full(space.shape, bound, np.float32) for bound in (space.low, space.high))
+    return spaces.Box(low, high)

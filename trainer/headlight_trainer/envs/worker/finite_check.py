@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headlight_trainer.envs.arrays import is_tensor, library_of, to_numpy
+from headlight_trainer.envs.arrays import STEPS_PER_DEVICE_READ, is_tensor, library_of, to_numpy
 from headlight_trainer.envs.steps import Steps
 from headlight_xorg.errors import HeadlightError
 
@@ -32,13 +32,13 @@ def non_finite_entries(values: Any) -> np.ndarray | None:
 class FiniteCheck:
     """Drops the episodes of one behavior in one worker that hold NaN or infinity."""
 
-    def __init__(self) -> None:
+    def __init__(self, source: str = "") -> None:
         self._non_finite_ids: set[int] = set()
         self._faults = 0
         self._faults_ever = 0
         self._messages_since_fault = 0
         self._all_bad_messages = 0
-        self._source = ""
+        self._source = source  # of the latest bad value
 
     def mark(self, steps: Steps, entries: np.ndarray, source: str) -> None:
         """Spoil the entries for which `entries`, [N] bool, holds."""
@@ -64,19 +64,24 @@ class FiniteCheck:
             steps.groups.reward[steps.non_finite] = 0
 
     def review(self, steps: Steps) -> str | None:
-        """A warning for newly spoiled episodes, at ever longer intervals. Raises if it persists."""
+        """Warn of newly spoiled episodes, at ever longer intervals. Raises if they persist."""
         if not self._faults and not self._non_finite_ids and not np.count_nonzero(steps.non_finite):
             return None
         fresh = set(steps.agent[steps.non_finite].tolist()) - self._non_finite_ids
         self._non_finite_ids |= fresh
         self._non_finite_ids -= set(steps.agent[: steps.ended].tolist())
-        self._all_bad_messages = self._all_bad_messages + 1 if steps.non_finite.all() else 0
-        self._messages_since_fault = 0 if fresh else self._messages_since_fault + 1
-        self._faults += bool(fresh)
-        if (
-            np.isfinite(steps.episode_return).any()
-            or self._messages_since_fault >= _MESSAGES_TO_RECOVER
-        ):
+        return self._count(steps, bool(fresh), bool(steps.non_finite.all()), messages=1)
+
+    def review_in_bulk(self, steps: Steps, faults: int, are_all_bad: bool) -> str | None:
+        """Review the steps of a batch of tensors since its device was last read."""
+        return self._count(steps, faults > 0, are_all_bad, STEPS_PER_DEVICE_READ)
+
+    def _count(self, steps: Steps, fresh: bool, are_all_bad: bool, messages: int) -> str | None:
+        self._all_bad_messages = self._all_bad_messages + messages if are_all_bad else 0
+        self._messages_since_fault = 0 if fresh else self._messages_since_fault + messages
+        self._faults += fresh
+        has_clean_episode = np.isfinite(steps.episode_return).any()
+        if has_clean_episode or self._messages_since_fault >= _MESSAGES_TO_RECOVER:
             self._faults = 0
 
         subject = f"NaN or infinity in {self._source} of behavior '{steps.spec.name}'"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headlight_trainer.envs.arrays import is_tensor, to_numpy
+from headlight_trainer.envs.arrays import STEPS_PER_DEVICE_READ, is_tensor, to_numpy
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Failure, Stat, Steps
 from headlight_trainer.envs.worker.agent_slots import AgentIds, AgentSlots, too_many_agents
@@ -14,9 +14,6 @@ from headlight_trainer.envs.worker.camera_check import CameraCheck
 from headlight_trainer.envs.worker.finite_check import FiniteCheck
 from headlight_trainer.envs.worker.shared_buffer import SharedBuffer
 from headlight_trainer.utils import limits
-
-# Looking at a tensor's frame waits for its device, so it is done only this often.
-_MESSAGES_PER_TENSOR_LOOK = 10
 
 
 class StepMessage(NamedTuple):
@@ -56,6 +53,7 @@ class StepWriter:
         self._views: dict[str, BlockView] = {}  # by behavior id, as are the checks
         self._new_blocks: list[Block] = []
         self._reserved: list[_Reserved] = []
+        self._passed_on: list[Steps] = []
         self._finite_checks: dict[str, FiniteCheck] = {}
         self._camera_checks: dict[str, dict[int, CameraCheck]] = {}
         self._warnings: list[str] = []
@@ -89,6 +87,14 @@ class StepWriter:
         self._reserved.append(_Reserved(steps, ids, finish))
         return steps
 
+    def pass_on(self, steps: Steps) -> None:
+        """Add steps that the backend has made and checked itself, in the trainer's process."""
+        if steps.behavior_id not in self._views:
+            self.reserve(steps.spec, steps.behavior_id, [0], 0)  # which announces the behavior
+            self._reserved.pop()
+        self._look_at_cameras(steps, ())
+        self._passed_on.append(steps)
+
     def mark_non_finite(self, steps: Steps, entries: np.ndarray, source: str) -> None:
         """Report NaN or infinity that was seen before a conversion hid it."""
         self._finite_checks[steps.behavior_id].mark(steps, entries, source)
@@ -104,7 +110,7 @@ class StepWriter:
         for steps in self.sealed:
             counts = self._views[steps.behavior_id].counts
             counts[0] = counts[1] = 0
-        self.sealed = []
+        self.sealed = self._passed_on
         for steps, ids, finish in self._reserved:
             self._inspect(steps, ids, finish)
             counts = self._views[steps.behavior_id].counts
@@ -133,7 +139,7 @@ class StepWriter:
         self._finite_checks = {behavior_id: FiniteCheck() for behavior_id in self._finite_checks}
 
     def discard(self) -> None:
-        self._reserved = []
+        self._reserved, self._passed_on = [], []
 
     def _claim_block(self, spec: BehaviorSpec, behavior_id: str, entries: int) -> BlockView:
         others = [view.block for key, view in self._views.items() if key != behavior_id]
@@ -148,15 +154,19 @@ class StepWriter:
         finite_check = self._finite_checks[steps.behavior_id]
         finite_check.clean(steps)
         self.slots.admit(steps, ids)
-        found = [finite_check.review(steps)]
+        self._warnings += filter(None, [finite_check.review(steps)])
         if finish:
             finish(steps)
+        self._look_at_cameras(steps, ids)
+
+    def _look_at_cameras(self, steps: Steps, ids: AgentIds) -> None:
+        found = []
         for position, check in self._camera_checks[steps.behavior_id].items():
             frames = steps.obs[position]
             if not is_tensor(frames):
                 # Only a player that draws on its own clock can repeat a frame by mistake.
                 deciding = list(ids[steps.ended :]) if steps.spec.is_from_unity else ()
                 found.append(check.look(frames, deciding))
-            elif self._messages % _MESSAGES_PER_TENSOR_LOOK == 0:
+            elif self._messages % STEPS_PER_DEVICE_READ == 0:
                 found.append(check.look(to_numpy(frames[-1:])))
         self._warnings += filter(None, found)
