@@ -116,9 +116,9 @@ choose_cuda_build() {
         return 1
         ;;
     esac
-    case $cuda in cu13*) least=580 ;; *) least=525 ;; esac
-    reason="Upgrade the driver: torch's $cuda build needs $least or newer."
-    [ "${version:-$least}" -ge "$least" ]
+    case $cuda in cu13*) min_driver=580 ;; *) min_driver=525 ;; esac
+    reason="Upgrade the driver: torch's $cuda build needs $min_driver or newer."
+    [ "${version:-$min_driver}" -ge "$min_driver" ]
 }
 
 check_cuda_build() {
@@ -290,7 +290,7 @@ if [ -n "$report" ]; then
     set -- --report - "$@"
 fi
 if [ "$failures" -gt 0 ]; then
-    printf '\nTraining cannot start. Mend the host, then run this again.\n' >&2
+    printf '\nTraining cannot start. Fix the host, then run this again.\n' >&2
     [ "$use_gpu" = no ] || on_wsl2 || echo "On Ubuntu, sudo scripts/setup-vm.sh installs what is missing." >&2
     exit 1
 fi

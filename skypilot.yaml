@@ -31,7 +31,7 @@ file_mounts:
     # Plain MOUNT cannot append to a file on S3, and makes training wait for each upload.
     mode: MOUNT_CACHED
 
-# Docker runs on the VM, and not through image_id, so that the host's driver can be mended first.
+# Docker runs on the VM, and not through image_id, so that the host's driver can be repaired first.
 setup: |
   set -e
   sudo bash scripts/setup-vm.sh

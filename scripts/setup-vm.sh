@@ -54,7 +54,7 @@ refresh_lists() {
 install_packages() {
     refresh_lists
     change apt-get install -y -q --no-install-recommends --no-remove -o DPkg::Lock::Timeout=600 "$@" ||
-        fail "cannot install $*. Mend what apt says above, then run this again."
+        fail "cannot install $*. Fix what apt says above, then run this again."
 }
 
 # "NAME VERSION" of each installed package that matches.

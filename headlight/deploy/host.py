@@ -49,7 +49,7 @@ class Host:
 
     @property
     def arguments(self) -> list[str]:
-        """What names this host in another command."""
+        """The arguments that name this host in another command."""
         return [self.address, *([f"--ssh-config={self.ssh_config}"] if self.ssh_config else [])]
 
     @contextlib.contextmanager

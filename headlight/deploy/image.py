@@ -77,7 +77,7 @@ def _refuse_login(value: str, flag: str) -> None:
 
 
 def _check_requirement(package: str) -> None:
-    """Here, since pip would say so only after the build's slowest steps."""
+    """Refuse a malformed requirement now. pip would do so only late in the build."""
     try:
         Requirement(package)
         is_requirement = not package.endswith((".txt", ".whl", ".tar.gz")) or "://" in package

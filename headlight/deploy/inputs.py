@@ -112,7 +112,7 @@ def _whole(path: Path) -> Path:
 
 
 def _name_on_host(path: Path, anchor: Path | None = None) -> str:
-    """What is under `anchor` stays together, wherever that is."""
+    """Return a file's path on the host. Files under `anchor` keep their relative places."""
     path = _whole(path)
     anchor = _whole(anchor) if anchor else path.parent
     if anchor.is_relative_to(Path.cwd()):

@@ -25,7 +25,7 @@ from headlight_xorg.preflight.check import Check
 Say = Callable[[str], None]
 ImageSource = Callable[[APIClient, Say], str]
 
-# The preflight's fixes speak of its own and Compose's settings.
+# The preflight's fixes name settings of Compose, for which deploy has flags.
 _DEPLOY_EQUIVALENTS = {
     "HEADLIGHT_CUDA": "In place of HEADLIGHT_CUDA, pass --build-arg CUDA=cu126 or cu130.",
     "HEADLIGHT_SHM_SIZE": "In place of HEADLIGHT_SHM_SIZE, pass --shm-size.",

@@ -34,7 +34,7 @@ def users_code(config: RunConfig) -> list[Path]:
 
 
 def _modules_named_in(value: Any, key: str = "") -> Iterator[str]:
-    """Any text that reads as module:Name counts, so a new kind of plugin needs nothing here."""
+    """Yield the module of every module:Name in a config, so that any kind of plugin is found."""
     if isinstance(value, dict):
         if key == "wrappers":  # which may also be written module.Class
             yield value.get("name", "").rpartition(".")[0]
@@ -80,7 +80,7 @@ def _locate(module: str) -> Path | None:
 
 
 def _folder_on_the_path(top: str) -> list[Path]:
-    """Where PYTHONPATH or an editable install provides `top` from."""
+    """Return the folder from which PYTHONPATH or an editable install provides `top`."""
     try:
         spec = importlib.util.find_spec(top)
     except (ImportError, ValueError):

@@ -75,22 +75,22 @@ class Run:
         return list(_lines(text, after))
 
     def follow(self, after: float | None) -> Iterator[Line]:
-        """Until the container next exits."""
+        """Yield the log's new lines until the container next exits."""
         for part in self.engine.logs(self.container, timestamps=True, stream=True, since=after):
             yield from _lines(part, after)
 
     def start(self) -> float:
-        """Returns the host's time at the start."""
+        """Start the container, and return the host's time at the start."""
         self.engine.restart(self.container, timeout=STOP_GRACE_S)
         return _seconds(self._inspect()["StartedAt"])
 
     def stop(self) -> bool:
-        """Whether training ended by itself, and so had time to save."""
+        """Stop the container. Return False if training had to be killed before it saved."""
         self.engine.stop(self.container, timeout=STOP_GRACE_S)
         return bool(self._inspect()["ExitCode"] != 137)
 
     def remove(self) -> None:
-        """The container only: results are in a named volume, which this leaves alone."""
+        """Remove the container. Its results stay, in a named volume."""
         self.engine.stop(self.container, timeout=STOP_GRACE_S)
         self.engine.remove_container(self.container)
 

@@ -5,17 +5,19 @@ import inspect
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from docker import APIClient
+from rich import progress
+from rich.filesize import decimal
 
 from headlight.deploy import sync_server
 from headlight.deploy.blobs import FileBlob, digests
 from headlight.deploy.containers import INPUTS, RESULTS, USER
 from headlight.deploy.helper import Pipes, helper
-from headlight.deploy.progress import byte_bar, in_units
 from headlight.deploy.sync_server import chunks
 from headlight_trainer.utils.files import atomic_file, writing
 from headlight_xorg.errors import HeadlightError
@@ -31,19 +33,19 @@ class FileSyncClient:
         self._answers = io.BufferedReader(pipes)
 
     def send(self, blobs: Sequence[FileBlob]) -> str:
-        """Sends what the host lacks, and says how much that was."""
+        """Upload the files that the host lacks, and return a line on how much that was."""
         known = {blob.digest: blob for blob in blobs}
         self._ask("missing", sizes={digest: blob.size for digest, blob in known.items()})
         sizes = {digest: known[digest].size for digest in self._answer()}
         self._ask("upload", sizes=sizes)
-        with byte_bar(sum(sizes.values())) as advance:
+        with _byte_bar(sum(sizes.values())) as advance:
             for digest in sizes:
                 for chunk in known[digest].chunks():
                     self._pipes.write(chunk)
                     advance(len(chunk))
         for digest in self._answer():
             raise known[digest].changed()
-        amount = in_units(sum(sizes.values()))
+        amount = decimal(sum(sizes.values()))
         return f"sent {len(sizes)} of {len(known)} files, {amount}"
 
     def make_tree(self, tree: str, files: Mapping[str, FileBlob], in_use: list[str]) -> None:
@@ -59,21 +61,21 @@ class FileSyncClient:
         return {name: (size, changed) for name, (size, changed) in self._answer().items()}
 
     def fetch(self, run: str, folder: Path) -> str:
-        """Brings what is new or changed. Deletes nothing, on either side."""
+        """Download new and changed files. Nothing is deleted, on either side."""
         listing = self.listing(run)
         if not listing:
             raise HeadlightError(f"The run '{run}' has no results on the host. Check its name.")
         _check_is_same_run(folder, listing)
         wanted = [name for name, stamp in listing.items() if not _is_there(folder / name, *stamp)]
         total = sum(listing[name][0] for name in wanted)
-        with byte_bar(total) as advance:
+        with _byte_bar(total) as advance:
             # Event files first: they are how a fetch that was cut off knows its own folder again.
             for name in sorted(wanted, key=lambda name: "tfevents" not in name):
                 self._ask("download", run=run, name=name)
                 if stamp := self._answer():
                     self._receive(folder / name, *stamp)
                 advance(listing[name][0])
-        return f"fetched {len(wanted)} of {len(listing)} files, {in_units(total)}, into {folder}"
+        return f"fetched {len(wanted)} of {len(listing)} files, {decimal(total)}, into {folder}"
 
     def _receive(self, path: Path, size: int, changed: float) -> None:
         with atomic_file(path) as file:
@@ -115,6 +117,15 @@ def open_file_sync(engine: APIClient, image: str) -> Iterator[FileSyncClient]:
                 f"Moving files failed on the host: {pipes.errors.strip()}. See `docker system df` "
                 "there if its disk is full. It is safe to run this command again."
             ) from None
+
+
+@contextlib.contextmanager
+def _byte_bar(total: int) -> Iterator[Callable[[int], None]]:
+    """Show a bar on a terminal, and yield a function that advances it by some bytes."""
+    columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn())
+    with progress.Progress(*columns, transient=True, disable=not sys.stdout.isatty()) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda count: bar.advance(task, count)
 
 
 def _is_there(path: Path, size: int, changed: float) -> bool:

@@ -97,7 +97,7 @@ class FileSyncServer:
         self._answer(None)
 
     def copy_run(self, run: str, files: dict[str, str]) -> None:
-        """Copies, since training writes to them. Checkpoints go last: they mark a run as there."""
+        """Copy uploaded files into a run's folder. Checkpoints go last, since they mark a run."""
         for name in sorted(files, key=lambda name: name.endswith(".pt")):
             path = self._results / run / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -115,7 +115,7 @@ class FileSyncServer:
         self._answer(found)
 
     def download(self, run: str, name: str) -> None:
-        """Training may replace or lengthen the file meanwhile, so this is the one first opened."""
+        """Send a file as it was when opened, since training may replace or extend it meanwhile."""
         try:
             file = (self._results / run / name).open("rb")
         except FileNotFoundError:

@@ -2,13 +2,14 @@ import io
 
 from rich.console import Console
 
-from headlight_trainer.training.progress import Progress, progress_bars
+from headlight_trainer.profiling.live import BehaviorState
+from headlight_trainer.training.progress import progress_bars
 
 
 def test_the_bars_show_every_figure_within_80_columns():
     rows = [
-        Progress("A" * 40, 123_456_789, 10**9, -1234.5678, 98_765.4),
-        Progress("[bold]B\x1b", 0, 500_000, None, 0.0),
+        BehaviorState("A" * 40, 123_456_789, 10**9, -1234.5678, 98_765.4),
+        BehaviorState("[bold]B\x1b", 0, 500_000, None, 0.0),
     ]
     screen = Console(file=io.StringIO(), width=80)
     screen.print(progress_bars(rows, ["x" * 200]))

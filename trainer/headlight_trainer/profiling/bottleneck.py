@@ -23,7 +23,7 @@ _MIN_PRODUCTS_FOR_GPU = 2**25
 # a second: on two cores as measured from cameras, and on a GPU by estimate.
 _STEPS_SAVED = 3
 _PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU = 100, 300, 1000
-_MOSTLY = 0.5
+_HALF = 0.5
 _MORE_CORES = "More --num-envs will gain little here; try more cores, with --num-envs auto."
 _OPTIONAL_UPDATES_MARGIN = 1.1
 _PLAYER_ADVICE = {
@@ -148,7 +148,7 @@ def _trainer_thread(usage: Usage, setup: Setup) -> Bottleneck:
         f"and {updating:.0%} on updates{gpu}."
     )
     gain = min(_without(acting + updating), 1 / max(usage.gpu_load or 0, 0.001))
-    if updating > acting and (usage.graph_share or 0) < _MOSTLY:
+    if updating > acting and (usage.graph_share or 0) < _HALF:
         advice = "Most gradient steps ran without a CUDA graph; see the run's earlier messages."
     elif updating > acting:
         advice = "A larger batch_size needs fewer calls for the same data (that changes learning)."
@@ -278,13 +278,13 @@ def _about_the_preset(usage: Usage, setup: Setup) -> str | None:
     """Say whether the preset efficient or plain PPO is the quicker way to a score."""
     speed = usage.per_s(usage.steps)
     if setup.is_efficient:
-        if usage.share("updating") < _MOSTLY:
+        if usage.share("updating") < _HALF:
             return None
         return (
             f"If the environments can give over {_STEPS_SAVED * speed:,.0f} steps/s (see "
             "`headlight bench`), plain PPO is the quicker way: leave out --preset efficient."
         )
-    if usage.share("waiting") < _MOSTLY or (usage.gpu_load or 0) >= _IDLE_GPU:
+    if usage.share("waiting") < _HALF or (usage.gpu_load or 0) >= _IDLE_GPU:
         return None
     has_gpu = setup.on_gpu or setup.has_gpu
     pace_on_a_cpu = _PACE_OF_DQN if setup.is_discrete else _PACE_OF_SAC

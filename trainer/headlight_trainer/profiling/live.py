@@ -38,6 +38,10 @@ class BehaviorState:
             return None
         return min(max(0, self.max_steps - self.step) / self.steps_per_s, 1e10)
 
+    def __str__(self) -> str:
+        score = "no episode yet" if self.mean_return is None else f"return {self.mean_return:.3f}"
+        return f"step {self.step:,}/{self.max_steps:,}, {score}, {self.steps_per_s:,.0f} steps/s"
+
 
 @dataclass(frozen=True)
 class RunState:
@@ -60,7 +64,7 @@ class RunState:
 
 
 class Picture(NamedTuple):
-    """Holds what a camera or a window shows now, as [H, W, 3] bytes."""
+    """What a camera or a window shows now, as [H, W, 3] bytes."""
 
     caption: str
     pixels: np.ndarray

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 ACTIVITIES = ("waiting", "acting", "updating", "saving")  # in the order of the loop
 GIB = 2**30
@@ -28,18 +29,8 @@ class Usage:
     graphed_steps: int = 0  # those of them that replayed a CUDA graph
 
     def __sub__(self, earlier: "Usage") -> "Usage":
-        return replace(
-            self,
-            steps=self.steps - earlier.steps,
-            seconds=_less(self.seconds, earlier.seconds),
-            decoding_s=self.decoding_s - earlier.decoding_s,
-            cpu_s=_less(self.cpu_s, earlier.cpu_s),
-            gpu_samples=self.gpu_samples - earlier.gpu_samples,
-            gpu_load_sum=self.gpu_load_sum - earlier.gpu_load_sum,
-            taken_cpu_s=self.taken_cpu_s - earlier.taken_cpu_s,
-            gradient_steps=self.gradient_steps - earlier.gradient_steps,
-            graphed_steps=self.graphed_steps - earlier.graphed_steps,
-        )
+        totals = {name: total for name, total in vars(self).items() if name != "gpu_memory_bytes"}
+        return replace(self, **{k: _less(now, getattr(earlier, k)) for k, now in totals.items()})
 
     @property
     def wall_s(self) -> float:
@@ -109,5 +100,7 @@ class Usage:
         return lines
 
 
-def _less(now: Mapping[str, float], then: Mapping[str, float]) -> dict[str, float]:
-    return {name: total - then.get(name, 0.0) for name, total in now.items()}
+def _less(now: Any, then: Any) -> Any:
+    if isinstance(now, Mapping):
+        return {name: total - then.get(name, 0.0) for name, total in now.items()}
+    return now - then

@@ -17,7 +17,6 @@ from headlight_trainer.profiling.live import (
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 from headlight_trainer.training.callbacks import Callback
 from headlight_trainer.training.profiler_callback import Profiler
-from headlight_trainer.training.progress import Progress
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.run_sockets import Listener
 from headlight_xorg.display.window import grab_window
@@ -33,7 +32,9 @@ class LiveServer(Callback):
     The loop only notes its progress. Pictures are taken when someone asks for them.
     """
 
-    def __init__(self, profiler: Profiler, progress_of: Callable[[Run, str], Progress]) -> None:
+    def __init__(
+        self, profiler: Profiler, progress_of: Callable[[Run, str], BehaviorState]
+    ) -> None:
         self._profiler = profiler
         self._progress_of = progress_of
         self._listener: Listener | None = None
@@ -59,7 +60,7 @@ class LiveServer(Callback):
     def _note_progress(self) -> None:
         run, self._noted_at = self._run, time.monotonic()
         self._trainers = list(run.controller)
-        self._behaviors = [BehaviorState(*self._progress_of(run, name)) for name in run.steps]
+        self._behaviors = [self._progress_of(run, name) for name in run.steps]
         work = sum(each.step + each.algorithm.gradient_steps for each in self._trainers)
         if work != self._work:
             self._work, self._worked_at = work, self._noted_at

@@ -4,10 +4,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, cast
 
 from headlight_trainer.algorithms.off_policy import OffPolicyAlgorithm
 from headlight_trainer.checkpoints.layout import REPLACED
+from headlight_trainer.profiling.live import BehaviorState
 from headlight_trainer.training.callbacks import Callback, EvaluationEvent, SummaryEvent
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.console import printable
@@ -19,28 +20,6 @@ _BARS_EVERY_S = 0.5
 _LINES_EVERY_S = 60.0
 _RATE_WINDOW_S = 120.0
 _NAMES_CHECKED_AFTER_S = 20.0
-_MAX_TIME_LEFT_S = 1000 * 86400
-
-
-class Progress(NamedTuple):
-    """How far one behavior has come."""
-
-    behavior: str
-    step: int
-    max_steps: int
-    mean_return: float | None
-    steps_per_s: float
-
-    def line(self) -> str:
-        """The steps, the return and the speed, in full."""
-        score = "no episode yet" if self.mean_return is None else f"return {self.mean_return:.3f}"
-        return f"step {self.step:,}/{self.max_steps:,}, {score}, {self.steps_per_s:,.0f} steps/s"
-
-    def time_left(self) -> timedelta | None:
-        left = max(0, self.max_steps - self.step)
-        if not self.steps_per_s or left > _MAX_TIME_LEFT_S * self.steps_per_s:
-            return None
-        return timedelta(seconds=round(left / self.steps_per_s))
 
 
 class ProgressDisplay(Callback):
@@ -92,7 +71,7 @@ class ProgressDisplay(Callback):
         if run.console.in_notebook:  # where the last frame stays
             self._show_bars(run, [])
         for name, trainer in run.controller.trainers.items():
-            run.console.say(f"{name} ended at {self.progress(run, name).line()}")
+            run.console.say(f"{name} ended at {self.progress(run, name)}")
             if run.config.checkpoint_settings.inference:
                 continue
             if not trainer.updates and trainer.step >= trainer.settings.max_steps:
@@ -114,7 +93,7 @@ class ProgressDisplay(Callback):
             while len(pace) > 2 and now - pace[1][0] > _RATE_WINDOW_S:
                 pace.popleft()
 
-    def progress(self, run: Run, name: str) -> Progress:
+    def progress(self, run: Run, name: str) -> BehaviorState:
         trainer, pace = run.controller.trainers[name], self._paces[name]
         # Evaluation and pictures at the end are not training.
         now = next((at for at, step in pace if step == trainer.step), pace[-1][0])
@@ -122,7 +101,7 @@ class ProgressDisplay(Callback):
         since, step_then = pace[0]
         rate = (trainer.step - step_then) / max(now - since, 1e-9)
         score = trainer.summary.recent_return
-        return Progress(name, trainer.step, trainer.settings.max_steps, score, rate)
+        return BehaviorState(name, trainer.step, trainer.settings.max_steps, score, rate)
 
     def _show_bars(self, run: Run, status_lines: Sequence[str]) -> None:
         self._shown_at = time.monotonic()
@@ -132,10 +111,8 @@ class ProgressDisplay(Callback):
     def _say_lines(self, run: Run, names: Sequence[str]) -> None:
         now = self._shown_at = time.monotonic()
         for progress in (self.progress(run, name) for name in names):
-            parts = [f"{progress.behavior}: {progress.line()}"]
-            if not run.console.is_live and (left := progress.time_left()) is not None:
-                parts.append(f"{left} left")
-            run.console.say(", ".join(parts))
+            left = "" if run.console.is_live else _time_left(progress)
+            run.console.say(f"{progress.name}: {progress}{left and f', {left}'}")
         if not run.console.is_live and now - self._status_shown_at >= _LINES_EVERY_S:
             self._status_shown_at = now
             for line in run.status_lines:
@@ -159,7 +136,7 @@ class ProgressDisplay(Callback):
             )
 
 
-def progress_bars(rows: Sequence[Progress], footer: Sequence[str]) -> "RenderableType":
+def progress_bars(rows: Sequence[BehaviorState], footer: Sequence[str]) -> "RenderableType":
     """Draw a line for each behavior and then the footer, all of which fit 80 columns."""
     from rich.console import Group
     from rich.progress_bar import ProgressBar
@@ -169,21 +146,27 @@ def progress_bars(rows: Sequence[Progress], footer: Sequence[str]) -> "Renderabl
     name, bar = Column(max_width=14, no_wrap=True), Column(width=10)
     table = Table.grid(name, bar, *(Column(no_wrap=True) for _ in range(4)), padding=(0, 1))
     for row in rows:
-        left = row.time_left()
         table.add_row(
-            Text(printable(row.behavior), "bold"),
+            Text(printable(row.name), "bold"),
             ProgressBar(row.max_steps, row.step),
             f"{_short(row.step)}/{_short(row.max_steps)}",
             "no episode yet" if row.mean_return is None else f"return {_short(row.mean_return)}",
             f"{_short(row.steps_per_s)} steps/s",
-            "" if left is None else f"{f'{left.days}d' if left.days else left} left",
+            _time_left(row),
         )
     lines = (Text(printable(line), "dim", no_wrap=True, overflow="ellipsis") for line in footer)
     return Group(table, *lines)
 
 
+def _time_left(progress: BehaviorState) -> str:
+    if progress.seconds_left is None:
+        return ""
+    left = timedelta(seconds=round(progress.seconds_left))
+    return f"{left.days}d left" if left.days else f"{left} left"
+
+
 def _short(number: float) -> str:
-    """Three digits and a prefix, as in 12.3k."""
+    """Format a number with three digits and a prefix, as in 12.3k."""
     for prefix in ("", "k", "M", "G"):
         if abs(number) < 999.5:
             return f"{number if abs(number) >= 0.001 else 0:.3g}{prefix}"

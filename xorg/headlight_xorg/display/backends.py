@@ -235,7 +235,7 @@ def _on_nvidia(attempt: Attempt, display: Display) -> Display:
 
 
 def _on_whichever_gpu(attempt: Attempt, display: Display) -> Display:
-    """For backends that cannot be steered: follow the GPU that draws, unless it was ruled out."""
+    """Use the GPU that draws, for a backend that cannot be steered, unless --gpus excludes it."""
     drawing = _drawing_gpu(attempt, display)
     display.drawing_gpu = drawing or display.gpu
     if not (attempt.gpus_named and drawing and drawing not in attempt.gpus):
@@ -257,7 +257,7 @@ def _on_whichever_gpu(attempt: Attempt, display: Display) -> Display:
 def _find_egl_device(
     attempt: Attempt, gpu: Gpu, on_device: Callable[[Gpu, int], Display]
 ) -> Display:
-    """EGL numbers devices in its own order, Mesa's among them, so look for the GPU's UUID."""
+    """Find the GPU by its UUID, since EGL has its own order of devices, Mesa's among them."""
     indices = range(2 * len(attempt.inventory.gpus) + 1)
     failures = []
     for index in sorted(indices, key=lambda index: index != gpu.index):

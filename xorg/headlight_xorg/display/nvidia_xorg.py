@@ -51,13 +51,13 @@ def start_on_gpu(
             objections.append(objection)
             if len(objections) == 2:
                 if _ENGINE_TAKEN in objections:
-                    raise GpuTakenError(f"{_who_holds(gpu)}\n{server.evidence()}") from error
+                    raise GpuTakenError(f"{_describe_holder(gpu)}\n{server.evidence()}") from error
                 raise
     for finding in explain(server.log()):
         if finding.signature.id in _BROKEN_GLX:
             raise HeadlightError(f"{finding.seen}\n{finding}\n{server.evidence()}")
 
 
-def _who_holds(gpu: Gpu) -> str:
+def _describe_holder(gpu: Gpu) -> str:
     users = ", ".join(gpu.graphics_users[:4]) or "a program that is not visible from here"
     return f"{gpu} takes one X server, and is held by {users}\n{signatures()[_ENGINE_TAKEN].advice}"

@@ -17,11 +17,11 @@ _QUERY_CLIENT_IDS, _CLIENT_PID = 4, 2
 _INPUT_OUTPUT, _VIEWABLE, _Z_PIXMAP, _STACK_MODE, _ABOVE = 1, 2, 2, 0x40, 0
 _ALL_PLANES = 0xFFFFFFFF
 # Toolkits keep tiny windows for their own purposes.
-_SMALLEST_SIDE = 16
+_MIN_SIDE = 16
 
 
 def grab_window(environ: Mapping[str, str], pid: int | None = None) -> np.ndarray | None:
-    """Returns the topmost window of a process or its descendants, as [H, W, 3] bytes in RGB.
+    """Return the topmost window of a process or its descendants, as [H, W, 3] bytes in RGB.
 
     `environ` is a display's, and `pid` is by default this process. Other programs' windows are
     never read. The result is None if there is no such window, or the server does not answer.
@@ -42,15 +42,15 @@ def grab_window(environ: Mapping[str, str], pid: int | None = None) -> np.ndarra
 
 
 def _visible_children(x: XClient, parent: int) -> Iterator[int]:
-    """From the top down."""
+    """Yield a window's visible children, the topmost first."""
     for (child,) in reversed(list(struct.iter_unpack("<I", x.ask(_QUERY_TREE, "I", parent)[32:]))):
         kind, state = struct.unpack_from("<H12xB", x.ask(_GET_ATTRIBUTES, "I", child), 12)
-        if (kind, state) == (_INPUT_OUTPUT, _VIEWABLE) and min(_size(x, child)) >= _SMALLEST_SIDE:
+        if (kind, state) == (_INPUT_OUTPUT, _VIEWABLE) and min(_size(x, child)) >= _MIN_SIDE:
             yield child
 
 
 def _with_inner_windows(x: XClient, windows: list[int]) -> Iterator[int]:
-    """A window manager puts each program's window inside a frame of its own."""
+    """Yield the windows and their descendants, since a window manager puts frames around them."""
     for window in windows:
         yield window
         yield from _with_inner_windows(x, list(_visible_children(x, window)))
@@ -85,7 +85,7 @@ def _size(x: XClient, window: int) -> tuple[int, int]:
 
 
 def _pixels(x: XClient, window: int) -> np.ndarray | None:
-    """The part that lies on the screen, since asking for more is an error."""
+    """Read the part of a window that is on the screen. Asking for more is an error."""
     corner = np.array(
         struct.unpack_from("<hh", x.ask(_TRANSLATE, "IIhh", window, x.root, 0, 0), 12)
     )

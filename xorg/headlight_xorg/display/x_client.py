@@ -45,12 +45,12 @@ class XClient:
         self._socket.close()
 
     def send(self, opcode: int, layout: str, *fields: int | bytes, detail: int = 0) -> None:
-        """Sends a request. `layout` is the `struct` format of its fields."""
+        """Send a request. `layout` is the `struct` format of its fields."""
         body = _padded(struct.pack(f"<{layout}", *fields))
         self._socket.sendall(struct.pack("<BBH", opcode, detail, 1 + len(body) // 4) + body)
 
     def ask(self, opcode: int, layout: str, *fields: int | bytes, detail: int = 0) -> bytes:
-        """Sends a request, and returns its reply with the 32-byte header."""
+        """Send a request, and return its reply with the 32-byte header."""
         self.send(opcode, layout, *fields, detail=detail)
         while (header := self._read(32))[0] != _REPLY:
             if header[0] == _ERROR:
@@ -58,7 +58,7 @@ class XClient:
         return header + self._read(4 * int.from_bytes(header[4:8], "little"))
 
     def _greet(self, cookie: bytes) -> int:
-        """Returns the root window."""
+        """Open the connection, and return the root window."""
         scheme = SCHEME if cookie else b""
         greeting = struct.pack("<cxHHHH2x", b"l", 11, 0, len(scheme), len(cookie))
         self._socket.sendall(greeting + _padded(scheme) + _padded(cookie))
@@ -98,7 +98,7 @@ def _cookie(environ: Mapping[str, str], number: str) -> bytes:
 
 
 def _entries(xauthority: bytes) -> Iterator[list[bytes]]:
-    """Each entry's host, display number, scheme and cookie."""
+    """Yield each entry's host, display number, scheme and cookie."""
     at = 0
     while at < len(xauthority):
         fields, at = [], at + 2

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from headlight_xorg.errors import HeadlightError
 
-# The image's builds, the default first, each with its CUDA version and its least driver.
+# The image's builds, the default first, each with its CUDA version and its minimum driver.
 BUILDS = {"cu126": ((12, 6), 525), "cu130": ((13, 0), 580)}
 SMI_QUERY = ("nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader")
 
@@ -44,10 +44,10 @@ def choose_cuda_build(smi_output: str, wanted: str | None = None) -> str:
             f"No one build of torch serves compute capabilities {listed}. Choose cu126 for the "
             "older GPUs or cu130 for the newer ones, and name those with --gpus."
         )
-    driver, least = int(rows[0][2]), BUILDS[chosen][1]
-    if driver < least:
+    driver, min_driver = int(rows[0][2]), BUILDS[chosen][1]
+    if driver < min_driver:
         raise HeadlightError(
-            f"torch's {chosen} build needs driver {least} or newer, and this machine has "
+            f"torch's {chosen} build needs driver {min_driver} or newer, and this machine has "
             f"{driver}. Upgrade the driver."
         )
     return chosen

@@ -51,7 +51,7 @@ class XModules:
         return list(dict.fromkeys([*vendor, *(own or [Path(_XORG_MODULE_ROOTS[0])])]))
 
     def linked_into(self, folder: Path) -> "XModules":
-        """Xorg opens only the unversioned name, and not every toolkit makes that link."""
+        """Link the GLX module under the unversioned name that Xorg needs and toolkits may omit."""
         if self.glx is None or self.glx.name == GLX_MODULE:
             return self
         link = folder / GLX_MODULE

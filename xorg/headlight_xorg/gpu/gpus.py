@@ -59,7 +59,7 @@ class Inventory:
 
     @property
     def gpu_present(self) -> bool:
-        """True also for a GPU that we cannot reach, which is no excuse to render in software."""
+        """Whether the machine has an NVIDIA GPU, even one that this container cannot reach."""
         if self.driver_absent:
             # The host's kernel driver shows even in a container that was given no GPU.
             return any(KERNEL_GPUS.glob("*"))
