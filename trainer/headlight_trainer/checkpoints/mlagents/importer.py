@@ -18,6 +18,7 @@ from headlight_trainer.checkpoints.mlagents.network import (
 from headlight_trainer.checkpoints.mlagents.run_files import RunFiles
 from headlight_trainer.checkpoints.mlagents.weights import BODY, ENCODER, VALUE_HEADS, under
 from headlight_trainer.config.behavior import BehaviorSettings
+from headlight_trainer.config.document import merged
 from headlight_trainer.envs.spec import Sensor
 from headlight_trainer.models.heads import ACTION_CLIP
 
@@ -77,7 +78,7 @@ class Importer:
         signals = {key.partition(".")[0] for key in under(critic, VALUE_HEADS)}
         with suppress(ValidationError, KeyError, TypeError):
             if given["trainer_type"] == kind and set(given["reward_signals"]) == signals:
-                return BehaviorSettings.model_validate(_merged(given, implied))
+                return BehaviorSettings.model_validate(merged(given, implied))
         implied["reward_signals"] = {n: {"demo_path": ""} if n == "gail" else {} for n in signals}
         return BehaviorSettings.model_validate(implied)
 
@@ -143,10 +144,3 @@ class Importer:
         except (LookupError, ValueError):
             self._not_restored.append("the entropy coefficients, which no event file there shows")
         return parts
-
-
-def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: _merged(base.get(key) or {}, value) if isinstance(value, dict) else value
-        for key, value in over.items()
-    }
