@@ -65,17 +65,15 @@ def trim_log(path: Path, *, is_closed: bool = False) -> bool:
 
 def keep_trimmed(log: Path, warn: Callable[[str], None]) -> None:
     """Bound both files of one launch for as long as this process lives. Run it in a thread."""
-    files, has_warned, calm_at = log_files(log), False, 0.0
+    files, calm_at = log_files(log), 0.0
     while True:
-        for path in filter(trim_log, files):
+        if list(filter(trim_log, files)):
             calm_at = time.monotonic() + 1
-            if not has_warned:
-                has_warned = True
-                warn(
-                    f"it has logged over {limits.LOG_BYTES // limits.MIB} MiB, which slows it "
-                    f"down. The Player-*{path.suffix} files in {path.parent} keep only their start "
-                    "and end. Look there for a line that repeats."
-                )
+            warn(  # the pool shows it once
+                f"it has logged over {limits.LOG_BYTES // limits.MIB} MiB, which slows it down. "
+                f"The Player-* files in {log.parent} keep only their start and end. Look there "
+                "for a line that repeats."
+            )
         time.sleep(_WATCH_FLOOD_S if time.monotonic() < calm_at else _WATCH_S)
 
 
