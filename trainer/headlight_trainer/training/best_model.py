@@ -3,9 +3,11 @@
 import copy
 import json
 import math
+import re
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -19,25 +21,35 @@ from headlight_trainer.utils.files import remove, write_atomically
 
 _WRITE_EVERY_S = 30.0
 # A larger policy is not copied to wait in memory: it is written at once, or passed over.
-_COPIED_BYTES = 16 * 2**20
+_MAX_COPIED_BYTES = 16 * 2**20
 # A mean of fewer training episodes may be luck, and gives way to any mean of more.
-_ENOUGH_EPISODES = 20
+_MIN_EPISODES = 20
 
 
 @dataclass(frozen=True)
 class Score:
-    """Says how good a checkpoint is. Scores compare only if their `measure` is the same."""
+    """How good a checkpoint is. Higher is better."""
 
     value: float
     step: int
     episodes: int
     measure: str
 
+    def compares_with(self, other: "Score") -> bool:
+        return _kind(self.measure) == _kind(other.measure)
+
+
+def _kind(measure: str) -> tuple[str, list[str]]:
+    """Adding or reordering parameters that stay at their first lesson changes no score."""
+    name, _, lessons = measure.partition(" at lessons ")
+    return name, re.findall(r"[1-9]\d*", lessons)
+
 
 class BestModels(Callback):
     """Writes best.pt, best.onnx and best.json in each behavior's folder.
 
-    With `eval_settings` the evaluations are offered to it. Without, it goes by the training return.
+    With `eval_settings` it is offered the evaluations. Without, it goes by the mean return of the
+    last 100 training episodes, or in self-play by the Elo rating.
     """
 
     def __init__(self) -> None:
@@ -52,7 +64,7 @@ class BestModels(Callback):
 
     def is_beaten_by(self, run: Run, behavior: str, score: Score) -> bool:
         best = self.best(run, behavior)
-        return best is None or best.measure != score.measure or score.value > best.value
+        return best is None or not best.compares_with(score) or score.value > best.value
 
     def keep(self, run: Run, checkpoint: Checkpoint, score: Score) -> None:
         """Take `checkpoint` as the best. It must share no tensor with the networks that train."""
@@ -61,19 +73,19 @@ class BestModels(Callback):
 
     def on_summary(self, run: Run, event: SummaryEvent) -> None:
         name, trainer = event.behavior, run.controller.trainers[event.behavior]
-        if run.config.eval_settings or (value := trainer.summary.recent_return) is None:
+        if run.config.eval_settings or not (returns := trainer.summary.recent_returns):
             return
-        measure = "training return"
+        value, measure = fmean(returns), "training return"
         if opponents := run.controller.opponents.get(name):
             value, measure = opponents.elo, "Elo"  # the return says little against an equal
         if lessons := run.controller.curriculum.numbers:
             measure += f" at lessons {list(lessons.values())}"
-        score = Score(value, trainer.step, len(trainer.summary.recent_returns), measure)
+        score = Score(value, trainer.step, len(returns), measure)
         best = self.best(run, name)
-        was_luck = best and best.episodes < min(score.episodes, _ENOUGH_EPISODES)
+        was_luck = best and best.episodes < min(score.episodes, _MIN_EPISODES)
         if run.has_failed or not (was_luck or self.is_beaten_by(run, name, score)):
             return
-        if sum(weights.nbytes for weights in trainer.policy.parameters()) <= _COPIED_BYTES:
+        if sum(weights.nbytes for weights in trainer.policy.parameters()) <= _MAX_COPIED_BYTES:
             self.keep(run, copy.deepcopy(trainer.checkpoint()), score)
         elif not run.stop_request and (trainer.finished or self._may_write(name)):
             self._scores[name] = score
@@ -112,8 +124,7 @@ class BestModels(Callback):
         score, folder = self._scores[name], run.path / name
         assert score
         before = _read_score(folder / BEST_SCORE)
-        is_other_measure = before and before.measure != score.measure
-        previous = folder / PREVIOUS_BEST if is_other_measure else None
+        previous = None if before and before.compares_with(score) else folder / PREVIOUS_BEST
         write_atomically(folder / BEST, checkpoint.to_bytes(), keep_old_as=previous)
         if onnx:
             write_atomically(folder / BEST_MODEL, onnx)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from headlight_trainer.utils.plugins import blaming
 from headlight_xorg.errors import HeadlightError
@@ -12,10 +12,12 @@ from headlight_xorg.errors import HeadlightError
 if TYPE_CHECKING:
     from headlight_trainer.training.run import Run
 
+_Method = TypeVar("_Method", bound=Callable[..., None])
+
 
 @dataclass(frozen=True)
 class Event:
-    """Describes something that happened to one behavior, at one of its steps."""
+    """Something that happened to one behavior, at one of its steps."""
 
     behavior: str
     step: int
@@ -69,7 +71,7 @@ class CheckpointEvent(Event):
 
 
 class Callback:
-    """Is called by a run as it goes. Override any of the methods; `run.stop()` ends the run."""
+    """The hooks that a run calls. Override any of them; `run.stop()` ends the run."""
 
     def on_start(self, run: "Run") -> None:
         """The first behavior is set up, and nothing has been learned yet."""
@@ -102,16 +104,23 @@ class Callback:
 HOOKS = tuple(name for name in vars(Callback) if name.startswith("on_"))
 
 
+def runs_last(method: _Method) -> _Method:
+    """Mark a hook to be called after those of all other callbacks."""
+    method.__dict__["runs_last"] = True
+    return method
+
+
 class CallbackList:
     """Calls a run's callbacks in the order in which they were added."""
 
     def __init__(self) -> None:
+        self.current_hook = ""
         self._hooks: dict[str, list[Callable[..., None]]] = {hook: [] for hook in HOOKS}
 
     def add(self, callback: Callback) -> None:
-        """Add one of our own."""
+        """Add a built-in callback."""
         for hook, method in _overridden(callback).items():
-            self._hooks[hook].append(method)
+            self._insert(hook, method)
 
     def add_plugin(self, callback: Any, name: str) -> None:
         """Add one of the user's, which need not be a subclass. Its errors are shown as its own."""
@@ -121,14 +130,16 @@ class CallbackList:
                 f"{', '.join(HOOKS)}."
             )
         for hook, method in methods.items():
-            self._hooks[hook].append(blaming(f"The callback {name}, in {hook},")(method))
+            self._insert(hook, blaming(f"The callback {name}, in {hook},")(method))
 
     def wants(self, hook: str) -> bool:
         return bool(self._hooks[hook])
 
     def call(self, hook: str, run: "Run", *event: Event) -> None:
+        outer, self.current_hook = self.current_hook, hook
         for method in self._hooks[hook]:
             method(run, *event)
+        self.current_hook = outer
 
     def call_all(self, hook: str, run: "Run") -> list[HeadlightError]:
         """Call every callback even if some fail, and return their errors."""
@@ -138,7 +149,12 @@ class CallbackList:
                 method(run)
             except HeadlightError as error:
                 errors.append(error)
+                run.has_failed = True
         return errors
+
+    def _insert(self, hook: str, method: Callable[..., None]) -> None:
+        self._hooks[hook].append(method)
+        self._hooks[hook].sort(key=lambda each: hasattr(each, "runs_last"))
 
 
 def _overridden(callback: Any) -> dict[str, Callable[..., None]]:

@@ -9,9 +9,16 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from headlight_trainer.config.plugins import PluginSettings
+from headlight_trainer.metrics import tags
 from headlight_trainer.metrics.loggers.base import RunInfo
-from headlight_trainer.metrics.loggers.tensorboard import TensorBoardLogger
-from headlight_trainer.training.callbacks import Callback, EvaluationEvent, SummaryEvent
+from headlight_trainer.metrics.tensorboard import TensorBoardLogger
+from headlight_trainer.training.callbacks import (
+    Callback,
+    EvaluationEvent,
+    Event,
+    SummaryEvent,
+    runs_last,
+)
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.plugins import blaming, is_plugin_name, make_plugin
 from headlight_xorg.errors import HeadlightError
@@ -29,7 +36,10 @@ _CLIPS_APART_S, _CLIPS_APART_SHARE, _CLIPS_COST_SHARE = 30.0, 0.1, 0.005
 
 
 class Loggers(Callback):
-    """Calls TensorBoard's logger and those of the config. One that fails later on is dropped."""
+    """Calls TensorBoard's logger and those of the config. One that fails later on is dropped.
+
+    It writes after the other callbacks, so that what they log is filed under the same step.
+    """
 
     def __init__(self, named: Sequence[PluginSettings]) -> None:
         self._loggers: list[tuple[str, Any]] = [(_TENSORBOARD, TensorBoardLogger())]
@@ -61,28 +71,44 @@ class Loggers(Callback):
                 "Name a class with write(step, scalars) under `loggers` instead."
             )
 
+    @runs_last
     def on_summary(self, run: Run, event: SummaryEvent) -> None:
-        self._write(run, "write", event, event.scalars)
+        self._write(run, "write", event, {**event.scalars, **run.take_logged(event.behavior)})
         self._write(run, "write_histograms", event, event.histograms)
         self._write_clip(run, event)
 
+    @runs_last
     def on_evaluation(self, run: Run, event: EvaluationEvent) -> None:
         scalars = {
-            "Evaluation/Return": event.mean_return,
+            tags.EVALUATION_RETURN: event.mean_return,
             "Evaluation/Return Std": pstdev(event.returns),
             "Evaluation/Episode Length": fmean(event.lengths),
         }
-        self._write(run, "write", event, scalars | dict(event.info))
+        if event.metric != "return":
+            scalars[tags.EVALUATION_SCORE] = event.score
+        others = {**event.info, **run.take_logged(event.behavior, of_evaluation=True)}
+        taken = tags.RESERVED | scalars.keys()
+        scalars |= {tags.beside(name, taken): value for name, value in others.items()}
+        self._write(run, "write", event, scalars)
 
+    @runs_last
     def on_end(self, run: Run) -> None:
+        try:
+            for name, step in run.steps.items():
+                left = run.take_logged(name) | run.take_logged(name, of_evaluation=True)
+                self._write(run, "write", Event(name, step), left)
+        finally:
+            self._close(run)
+
+    def _close(self, run: Run) -> None:
+        outcome = "failed" if run.has_failed else "interrupted" if run.stop_request else "finished"
         for name, logger in self._started:
-            if not hasattr(logger, "close"):
-                continue
-            try:
-                with blaming(f"The logger {name}, as it closed,"):
-                    logger.close()
-            except HeadlightError as error:
-                run.console.warn(redacted(str(error)))
+            if close := getattr(logger, "close", None):
+                try:
+                    with blaming(f"The logger {name}, as it closed,"):
+                        close(**{"outcome": outcome} if _takes(close, "outcome") else {})
+                except HeadlightError as error:
+                    run.console.warn(redacted(str(error)))
 
     def _write_clip(self, run: Run, event: SummaryEvent) -> None:
         began = time.monotonic()
@@ -95,13 +121,7 @@ class Loggers(Callback):
         self._next_clips_at[event.behavior] = began + apart_s
         self._next_clip_at = began + (time.monotonic() - began) / _CLIPS_COST_SHARE
 
-    def _write(
-        self,
-        run: Run,
-        method_name: str,
-        event: SummaryEvent | EvaluationEvent,
-        values: Mapping[str, Any],
-    ) -> None:
+    def _write(self, run: Run, method_name: str, event: Event, values: Mapping[str, Any]) -> None:
         if not values:
             return
         prefix = f"{event.behavior}/" if len(run.controller.trainers) > 1 else ""
@@ -110,7 +130,7 @@ class Loggers(Callback):
                 continue
             try:
                 with blaming(f"The logger {name}"):
-                    if "behavior" in inspect.signature(method).parameters:
+                    if _takes(method, "behavior"):
                         method(event.step, dict(values), behavior=event.behavior)
                     else:
                         method(event.step, {prefix + tag: each for tag, each in values.items()})
@@ -119,6 +139,10 @@ class Loggers(Callback):
                     raise  # the disk that holds the checkpoints is failing
                 self._loggers.remove((name, logger))
                 run.console.warn(redacted(f"{error}\nTraining goes on without that logger."))
+
+
+def _takes(method: Any, parameter: str) -> bool:
+    return parameter in inspect.signature(method).parameters
 
 
 def _make(settings: PluginSettings) -> Any:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 from torch import nn
 
@@ -9,6 +10,7 @@ from headlight_trainer.checkpoints.layout import BEST_MODEL, CLIP, CURVE
 from headlight_trainer.checkpoints.run_folder import RunFolder
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.manager import EnvManager
+from headlight_trainer.metrics import tags
 from headlight_trainer.training.callbacks import CallbackList
 from headlight_trainer.training.checkpoint_manager import CheckpointManager
 from headlight_trainer.training.controller import TrainerController
@@ -19,7 +21,7 @@ from headlight_trainer.utils.timers import Timers
 
 @dataclass
 class Run:
-    """Is a run in progress. Users' callbacks may rely on `config` and on what has a docstring."""
+    """A run in progress. Users' callbacks may rely on `config` and on what has a docstring."""
 
     config: RunConfig
     folder: RunFolder
@@ -32,6 +34,8 @@ class Run:
     checkpointers: dict[str, CheckpointManager] = field(default_factory=dict)
     status_lines: list[str] = field(default_factory=list)  # shown below the progress bars
     has_failed: bool = False
+    # What callbacks have logged, by behavior and whether it belongs to an evaluation.
+    _logged: dict[tuple[str, bool], dict[str, list[float]]] = field(default_factory=dict)
 
     @property
     def path(self) -> Path:
@@ -60,8 +64,14 @@ class Run:
         return self.controller.trainers[behavior].policy
 
     def log(self, behavior: str, tag: str, value: float) -> None:
-        """Add a value to the behavior's next summary, which gives the mean of each tag."""
-        self.controller.trainers[behavior].summary.add({tag: float(value)})
+        """Log a value with the summary or evaluation under way, or else with the next summary."""
+        name = self.controller.trainers[behavior].spec.name
+        logged = self._logged.setdefault((name, self.callbacks.current_hook == "on_evaluation"), {})
+        logged.setdefault(tag, []).append(float(value))
+
+    def take_logged(self, behavior: str, *, of_evaluation: bool = False) -> dict[str, float]:
+        logged = self._logged.pop((behavior, of_evaluation), {})
+        return {tags.beside(tag): fmean(values) for tag, values in logged.items()}
 
     def stop(self, reason: str = "A callback has stopped the run.") -> None:
         """End training as `max_steps` would: everything is saved, and the exit code is 0."""

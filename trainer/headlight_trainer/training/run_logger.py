@@ -2,6 +2,7 @@
 
 import time
 
+from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.metrics.episode_stats import EpisodeStats
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 from headlight_trainer.training.callbacks import (
@@ -23,17 +24,18 @@ _UNDONE_WITHIN_S = 60.0
 
 
 class RunLogger:
-    """Is all that the loop calls to tell the user or the disk anything."""
+    """Writes summaries and checkpoints when they are due, and calls the callbacks."""
 
     def __init__(self, run: Run, *, writes: bool = True) -> None:
-        """Of several ranks, only the first `writes`."""
+        """Of several ranks, `writes` is true only for the first."""
         self.timers = run.timers
         self._run = run
         self._writes = writes
         self._saves = not run.config.checkpoint_settings.inference
         self._summarized_steps: dict[str, int] = {}
+        self._due_steps: list[tuple[BehaviorTrainer, int]] = []
         self._begun_at: float | None = None
-        self._ticked_at = 0.0
+        self._ticked_at = self._next_look_at = 0.0
         self._events: list[tuple[str, Event]] = []
         if writes:
             run.controller.admission_listeners.append(self._follow)
@@ -43,25 +45,26 @@ class RunLogger:
         return self._begun_at is not None
 
     def write_what_is_due(self) -> None:
+        """Called on every turn of the loop. Most turns only compare the steps and the clock."""
         run = self._run
         if not self._writes:
             for trainer in run.controller:
                 trainer.summary.discard_period()
             return
+        is_due = time.monotonic() >= self._next_look_at
         if len(self._summarized_steps) < len(run.controller.trainers):
             self._take_in_new_behaviors()
-        self._deliver_events()
-        for trainer in run.controller:
-            period, last = trainer.settings.summary_freq, self._summarized_steps[trainer.spec.name]
-            if trainer.step // period > last // period:
-                # On the round number, as in ML-Agents, so that runs line up.
-                self._summarize(trainer, trainer.step // period * period)
-        if self._saves and (due := [each for each in run.checkpointers.values() if each.is_due]):
-            self._save(due, is_last=False)
+            is_due = True
+        if self._events:
             self._deliver_events()
-        if self.has_begun:
+        for trainer, step in self._due_steps:
+            is_due |= trainer.step >= step
+        if is_due:
+            self._write()
+        if self._begun_at is not None:
             run.callbacks.call("on_turn", run)
-        self.tick()
+        if is_due:
+            self.tick()
 
     def tick(self) -> None:
         now = time.monotonic()
@@ -129,16 +132,34 @@ class RunLogger:
         with run.stop_request.saving():
             if is_first:
                 run.folder.begin()
-                self._begun_at = time.monotonic()
             if not run.folder.is_read_only:
                 write_configuration(run)
         if is_first:
+            self._begun_at = time.monotonic()
             run.callbacks.call("on_start", run)
 
+    def _write(self) -> None:
+        """Write what is due, and note the steps at which something is due next."""
+        run, self._due_steps = self._run, []
+        for trainer in run.controller:
+            settings, step = trainer.settings, trainer.step
+            period, last = settings.summary_freq, self._summarized_steps[trainer.spec.name]
+            if step // period > last // period:
+                # On the round number, as in ML-Agents, so that runs line up.
+                self._summarize(trainer, step // period * period)
+            intervals = (period, settings.steps_between_checkpoints, settings.max_steps)
+            self._due_steps.append((trainer, min(step // n * n + n for n in intervals)))
+        if self._saves and (due := [each for each in run.checkpointers.values() if each.is_due]):
+            self._save(due, is_last=False)
+            self._deliver_events()
+        self._next_look_at = time.monotonic() + _TICK_S
+
     def _summarize(self, trainer: BehaviorTrainer, at: int) -> None:
-        self._summarized_steps[trainer.spec.name] = trainer.step
-        event = SummaryEvent(trainer.spec.name, at, *trainer.summary.close_period(at))
-        self._run.callbacks.call("on_summary", self._run, event)
+        run, name = self._run, trainer.spec.name
+        self._summarized_steps[name] = trainer.step
+        scalars, histograms = trainer.summary.close_period(at)
+        event = SummaryEvent(name, at, scalars | run.take_logged(name), histograms)
+        run.callbacks.call("on_summary", run, event)
 
     def _save(self, checkpointers: list[CheckpointManager], *, is_last: bool) -> None:
         """One behavior's failure does not keep the others from being saved."""
@@ -153,6 +174,8 @@ class RunLogger:
             if errors:
                 raise errors[0]
             write_status(self._run)
+            if not (self._run.path / CONFIGURATION).exists():  # someone has deleted the folder
+                write_configuration(self._run)
         self._events += [("on_checkpoint", event) for event in saved]
 
     def _deliver_events(self) -> None:

@@ -51,6 +51,7 @@ def write_status(run: Run) -> None:
         "stats_format_version": "0.3.0",
         "mlagents_version": f"headlight {version('headlight-rl')}",
         "torch_version": version("torch"),
+        "finished": [trainer.spec.name for trainer in controller if trainer.finished],
     }
     if controller.is_stopped:
         status["metadata"]["stopped_at"] = controller.saved_steps | run.steps

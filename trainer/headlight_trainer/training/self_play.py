@@ -1,9 +1,9 @@
 """Self-play across a run's behaviors: which team learns, and how games move the ratings."""
 
 from headlight_trainer.envs.steps import Steps
+from headlight_trainer.metrics.tags import ELO
 from headlight_trainer.training.opponent_pool import OpponentPool
 
-ELO = "Self-play/ELO"
 _SAVES_PER_TURN = 5
 
 

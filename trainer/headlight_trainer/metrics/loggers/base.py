@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from headlight_trainer.utils.files import write_atomically
 from headlight_xorg.errors import HeadlightError
+
+Outcome = Literal["finished", "interrupted", "failed"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class RunInfo:
 
     name: str  # the run's id
     path: Path  # where the logger's files go
-    config: Mapping[str, Any]  # every setting, as plain values
+    config: Mapping[str, Any]  # every setting as plain values, with secrets redacted
     resumed_steps: Mapping[str, int]  # by behavior; empty for a new run
 
 
@@ -43,7 +45,7 @@ class Logger:
         """Take clips of what an agent's cameras saw, as GIF files by tag."""
 
     def close(self) -> None:
-        """Called once, however the run ends."""
+        """Called once, however the run ends. With an `outcome` parameter, it is told how."""
 
 
 def import_tracker(name: str) -> ModuleType:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from headlight_trainer.metrics.loggers.base import (
-    Logger,
+    Outcome,
     RunInfo,
     import_tracker,
     remember_id,
@@ -14,10 +14,11 @@ from headlight_trainer.metrics.loggers.base import (
 )
 from headlight_trainer.utils.mappings import flattened
 
-_LONGEST_KEY, _LONGEST_VALUE = 250, 500
+_MAX_KEY_LENGTH, _MAX_VALUE_LENGTH = 250, 500
+_STATUSES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
-class MlflowLogger(Logger):
+class MlflowLogger:
     """Logs to MLflow, at `tracking_uri` or else wherever MLflow's own settings say."""
 
     def __init__(self, tracking_uri: str | None = None, experiment: str | None = None) -> None:
@@ -35,8 +36,8 @@ class MlflowLogger(Logger):
         metrics = [metric(_key(tag), value, now_ms, step) for tag, value in scalars.items()]
         self._client.log_batch(self._id, metrics, synchronous=False)
 
-    def close(self) -> None:
-        self._client.set_terminated(self._id)  # which waits for what is queued
+    def close(self, outcome: Outcome) -> None:
+        self._client.set_terminated(self._id, _STATUSES[outcome])  # which waits for what is queued
 
     def _reopen(self, run_id: str | None) -> str | None:
         """A run that was deleted, or is in another machine's store, is not continued."""
@@ -54,11 +55,13 @@ class MlflowLogger(Logger):
         experiment = known.experiment_id if known else client.create_experiment(self._experiment)
         run_id = client.create_run(experiment, run_name=run.name).info.run_id
         settings = {_key(key): str(value) for key, value in flattened(run.config).items()}
-        client.log_batch(run_id, params=[param(k, v[:_LONGEST_VALUE]) for k, v in settings.items()])
+        client.log_batch(
+            run_id, params=[param(k, v[:_MAX_VALUE_LENGTH]) for k, v in settings.items()]
+        )
         return str(run_id)
 
 
 def _key(tag: str) -> str:
     """MLflow takes few characters in a name, and nothing that reads as another path."""
     parts = re.sub(r"[^\w./ :-]", "_", tag).split("/")
-    return "/".join(part.strip(".") or "_" for part in parts)[:_LONGEST_KEY]
+    return "/".join(part.strip(".") or "_" for part in parts)[:_MAX_KEY_LENGTH]

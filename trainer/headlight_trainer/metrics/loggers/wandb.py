@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headlight_trainer.metrics.loggers.base import (
-    Logger,
+    Outcome,
     RunInfo,
     import_tracker,
     remember_id,
@@ -15,9 +15,10 @@ from headlight_trainer.metrics.loggers.base import (
 
 # Weights & Biases' own step may never go back, and evaluations and behaviors come out of order.
 _STEP = "global_step"
+_EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # wandb shows 255 as killed
 
 
-class WandbLogger(Logger):
+class WandbLogger:
     """Logs to Weights & Biases. Its arguments go to `wandb.init`."""
 
     def __init__(self, **options: Any) -> None:
@@ -30,11 +31,13 @@ class WandbLogger(Logger):
             "name": run.name,
             "id": resumed_id(run, "wandb") or secrets.token_hex(6),
             "resume": "allow" if run.resumed_steps else None,
-            "dir": run.path / "run_logs",
+            "dir": str(run.path / "run_logs"),
             "config": dict(run.config),
-            "settings": {"console": "off"},
         }
-        self._run = self._wandb.init(**ours | self._options)
+        # The console and the metadata would send the command line, which can hold secrets.
+        settings = {"console": "off", "x_disable_meta": True}
+        settings |= self._options.pop("settings", {})
+        self._run = self._wandb.init(**ours | self._options, settings=settings)
         remember_id(run, "wandb", self._run.id)
         self._run.define_metric("*", step_metric=_STEP)
 
@@ -48,5 +51,5 @@ class WandbLogger(Logger):
         video = self._wandb.Video
         self.write(step, {tag: video(io.BytesIO(gif), format="gif") for tag, gif in gifs.items()})
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, outcome: Outcome) -> None:
+        self._run.finish(exit_code=_EXIT_CODES[outcome])

@@ -1,0 +1,23 @@
+"""The tags that headlight reads back from a run's logs."""
+
+from collections.abc import Container
+
+RETURN = "Environment/Cumulative Reward"
+GROUP_RETURN = "Environment/Group Cumulative Reward"
+LAST_TENTH = "Environment/Last Tenth Return"
+LENGTH = "Environment/Episode Length"
+ELO = "Self-play/ELO"
+EVALUATION_RETURN = "Evaluation/Return"
+EVALUATION_SCORE = "Evaluation/Score"
+EXTRINSIC_REWARD = "Policy/Extrinsic Reward"
+LEARNED_REWARDS = ("Policy/Curiosity Reward", "Policy/Rnd Reward", "Policy/Gail Reward")
+# The first two are where loggers put the step.
+RESERVED = frozenset(
+    {"step", "global_step", RETURN, GROUP_RETURN, LAST_TENTH, LENGTH, ELO}
+    | {EVALUATION_RETURN, EVALUATION_SCORE, EXTRINSIC_REWARD}
+)
+
+
+def beside(name: str, taken: Container[str] = RESERVED) -> str:
+    """Return the tag for a value that the user named. It is none of those that are `taken`."""
+    return f"Stats/{name}" if name in taken else name
