@@ -4,10 +4,12 @@ import json
 import shutil
 from html.parser import HTMLParser
 
+import pytest
 from PIL import Image
 
-from headlight_trainer.metrics.summary import RETURN
+from headlight_trainer.metrics.tags import ELO, GROUP_RETURN, RETURN
 from headlight_trainer.metrics.tensorboard import EventFile
+from headlight_trainer.runners.report.scores import Measure
 from tests.support import ROOT
 
 OLD_RUNS = ROOT / "tests/fixtures/format-1"
@@ -31,6 +33,11 @@ class Page(HTMLParser):
         start = f"data:image/{kind};base64,"
         return [base64.b64decode(s.removeprefix(start)) for s in sources if s.startswith(start)]
 
+    def colors(self):
+        """Of the first chart, as RGBA."""
+        chart = Image.open(io.BytesIO(self.images("png")[0])).convert("RGBA")
+        return {bytes(color).hex() for _, color in chart.getcolors()}
+
     def after(self, text, count):
         at = self.texts.index(text) + 1
         return self.texts[at : at + count]
@@ -43,11 +50,11 @@ def test_older_runs_stand_side_by_side(runs):
         "",
     )
     page = Page(runs.folder / "report.html")
-    assert page.after("default_settings.trainer_type", 3) == ["dqn", "ppo", "sac"]
+    assert page.after("trainer_type", 3) == ["dqn", "ppo", "sac"]
     assert page.after("ppo", 2) == ["Toy", "8,000"]
     # 3.00 of the 5.64 seconds in that run's timers.
     assert "updating 53.2%" in [attributes.get("title") for _, attributes in page.tags]
-    assert all(color in page.images("svg+xml")[0] for color in (b"#2f7fd1", b"#e8710a"))
+    assert {"2f7fd1ff", "e8710aff"} <= page.colors()
 
 
 def test_a_page_holds_everything_and_users_text_stays_text(runs):
@@ -76,7 +83,7 @@ def test_damaged_parts_are_left_out_and_bad_paths_are_named(runs):
     events.write_bytes(events.read_bytes()[:-50])
     code, _, warnings = runs.command("report", "ppo", OLD_RUNS / "ppo")
     assert code == 0 and "speed.json cannot be read" in warnings and "timers.json" in warnings
-    assert Page(runs.folder / "report.html").after("results/ppo", 2) == ["Toy", "6,000"]
+    assert Page(runs.folder / "report.html").after("results", 2) == ["Toy", "6,000"]
 
     assert "There is no run at nowhere" in runs.command("report", "nowhere").err
     assert "Give --out" in runs.command("report", "ppo", "--out", runs.folder).err
@@ -89,6 +96,7 @@ def write_run(folder, returns, config=None, tag=RETURN, behavior="Toy"):
         events.write(1000 * period, {tag: value}, {})
     if config:
         (folder / "configuration.yaml").write_text(json.dumps(config))
+    return events
 
 
 def write_sweep(folder, rates, seeds, tag=RETURN):
@@ -112,8 +120,7 @@ def test_a_sweep_is_grouped_by_seed_and_ranked(runs):
         *("1", "trial-3", "learning_rate: 90", "5 seeds of 2,000 steps", "92.000", "± 1.581"),
         *("2", "trial-9", "learning_rate: 80", "5 seeds of 2,000 steps", "82.000", "± 1.581"),
     ]
-    chart = page.images("svg+xml")[0]
-    assert chart.count(b"<polygon") == 5 and chart.count(b"#8b949e") == 5, "bands for the leaders"
+    assert sum(color.endswith("29") for color in page.colors()) == 5, "bands for the leaders"
 
 
 def test_evaluations_are_ranked_by_their_best(runs):
@@ -121,8 +128,61 @@ def test_evaluations_are_ranked_by_their_best(runs):
     write_run(runs.folder / "tune/cut-short", [99], {"eval_settings": {"episodes": 3}})
     runs.command("report", "tune")
     page = Page(runs.folder / "report.html")
-    assert page.after("Score", 2) == ["1", "trial-1"] and page.after("11.000", 1) == ["± 0.000"]
+    assert page.after("Score", 2) == ["1", "trial-1"] and page.after("Score", 7)[5:] == [
+        "11.000",
+        "± 0.000",
+    ]
     assert "Toy: evaluation return" in page.texts
+
+
+def test_seeds_keep_their_numbers_in_their_name_and_secrets_stay_out(runs):
+    for rate in ("0.001", "0.01"):
+        config = {
+            "behaviors": {"Toy": {"max_steps": 5000, "rate": rate}},
+            "env_settings": {"env_args": ["--token", "Zq7xW2pL9"]},
+        }
+        for name in (f"lr={rate}", f"lr={rate}-again"):
+            events = write_run(runs.folder / "all" / name, [1, float(rate)], config)
+            events.write(2000, {GROUP_RETURN: 10}, {})
+    runs.command("report", *runs.folder.glob("all/*/Toy"))
+    page = Page(runs.folder / "report.html")
+    assert page.after("Score", 6)[1:] == [
+        *("lr=0.01", "rate: 0.01", "2 seeds of 2,000 steps", "2 unfinished", "10.010")
+    ]
+    assert page.after("lr=0.01-again", 4) == ["Toy", "2,000", "unfinished, of 5,000", "10.010"]
+    assert "--token REDACTED" in page.texts and "Zq7xW2pL9" not in str(page.texts)
+
+
+@pytest.mark.parametrize(
+    ("config", "score"),
+    [
+        ({}, 6),  # half of the last tenth is in each of the last two periods
+        ({"self_play.window": "10"}, 1250),
+        ({"self_play.window": "10", "eval_settings.seed": "0"}, 1250),
+        ({"self_play.window": "10", "eval_settings.env_path": "Scripted"}, 9),
+        ({"eval_settings.metric": "length", "eval_settings.minimize": "True"}, 30),
+    ],
+)
+def test_a_run_is_scored_by_what_its_config_measures(config, score):
+    curves = {
+        RETURN: [(500, 0), (950, 4), (1000, 8)],
+        ELO: [(500, 1300), (1000, 1250)],
+        "Evaluation/Return": [(500, 9), (1000, 7)],
+        "Evaluation/Score": [(500, 30), (1000, 40)],
+    }
+    assert Measure.of(config).score([curves]) == pytest.approx(score)
+
+
+def test_a_resumed_run_shows_the_time_of_all_its_starts(runs, monkeypatch):
+    write_run(runs.run, [1, 2])
+    for began, step in ((1000, 0), (9000, 1000)):
+        with monkeypatch.context() as patch:
+            patch.setattr("time.time", lambda now=began: now)
+            events = EventFile(runs.run / "run_logs", step)
+            patch.setattr("time.time", lambda now=began + 50: now)
+            events.write(step + 1000, {"Time/Steps per Second": 20}, {})
+    runs.command("report", "ppo")
+    assert Page(runs.folder / "report.html").after("2,000", 4)[2:] == ["20", "0:01:40"]
 
 
 def test_fifty_runs_fit_a_phone(runs, browser):
@@ -133,6 +193,10 @@ def test_fifty_runs_fit_a_phone(runs, browser):
     assert page.locator(".ranking tbody tr:visible").count() == 12
     page.evaluate("document.querySelectorAll('details').forEach((part) => (part.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    boxes = [
+        cell.bounding_box() for cell in page.locator(".figures tbody tr").first.locator("td").all()
+    ]
+    assert all(0 <= box["x"] <= 360 - box["width"] for box in boxes), "figures need no scrolling"
     assert page.locator(".wide img").first.bounding_box()["height"] > 150
 
 
@@ -141,7 +205,7 @@ def test_what_is_no_run_is_skipped_and_what_a_run_lacks_is_named(runs):
     run = shutil.copytree(OLD_RUNS / "ppo", runs.run)
     (events,) = run.glob("Toy/events.*")
     data = bytearray(events.read_bytes())
-    data[len(data) // 2] ^= 1
+    data[-50] ^= 1
     events.write_bytes(data)
     (run / "Late").mkdir()
     (run / "Late/checkpoint.pt").touch()
@@ -156,8 +220,8 @@ def test_what_is_no_run_is_skipped_and_what_a_run_lacks_is_named(runs):
     assert "empty" in warnings and "notes.txt" in warnings
     page = Page(runs.folder / "report.html")
     damage, late = page.after("What is missing", 2)
-    assert "damaged in 1 place" in damage and late == "ppo: Late has no curves."
-    assert page.after("Toy", 1) == ["8,000"]
+    assert "is damaged" in damage and late == "ppo: Late has no curves."
+    assert page.after("Toy", 1) == ["6,000"]
     assert page.after("PPO_1", 3) == ["Agent", "2,000", "7.000"]
     assert "There is no run at" in runs.command("report", results / "empty").err
 

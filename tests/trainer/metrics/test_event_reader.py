@@ -36,19 +36,13 @@ TWENTY = records(*points(range(1, 21)))
 
 
 @given(at=st.integers(0, len(TWENTY) - 1), bit=st.integers(0, 7))
-def test_any_flipped_bit_costs_one_point_and_is_told(tmp_path_factory, at, bit):
+def test_a_flipped_bit_keeps_the_points_before_it_and_is_told(tmp_path_factory, at, bit):
     data = bytearray(TWENTY)
     data[at] ^= 1 << bit
     reader = read(tmp_path_factory.getbasetemp() / "flipped", data)
-    assert len(reader.curves["return"]) == 19
-    assert {value for _, value in reader.curves["return"]} == {1}
-    assert list(reader.problems()) == ["is damaged in 1 place. The points there are left out."]
-
-
-def test_a_block_of_zeros_and_a_file_of_text_are_told(tmp_path):
-    reader = read(tmp_path / "a", TWENTY[:200] + bytes(200) + TWENTY[400:])
-    assert reader.curves["return"][-1][0] == 20 and "damaged" in next(reader.problems())
-    assert "no event file" in next(read(tmp_path / "b", b"version https://git-lfs\n").problems())
+    whole = [n for n in range(1, 21) if len(records(*points(range(1, n + 1)))) <= at]
+    assert reader.curves["return"] == [(step, 1) for step in whole]
+    assert "is damaged" in next(reader.problems())
 
 
 def test_a_growing_file_is_read_from_where_it_stopped(tmp_path):

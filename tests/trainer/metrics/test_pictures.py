@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
+from headlight_trainer.metrics.chart import Series, chart_png
 from headlight_trainer.metrics.curves import Axis, band_of, thinned
-from headlight_trainer.metrics.pictures import Clip, curve_png
+from headlight_trainer.metrics.pictures import Clip
 from tests.support import make_steps
 
 
@@ -23,10 +24,12 @@ def test_thinning_again_and_again_keeps_the_first_half_of_a_run():
     assert values == pytest.approx(steps, abs=10)
 
 
-def test_a_band_is_the_mean_and_deviation_of_the_seeds_that_reach_each_step():
-    band = band_of([[(0, 0), (20, 2)], [(0, 2), (10, 3), (20, 4), (30, 9)]], most=100)
-    assert band.steps.tolist() == [0, 10, 20, 30] and band.mean.tolist() == [1, 2, 3, 9]
-    assert band.std == pytest.approx([2**0.5] * 3 + [0])
+def test_a_band_holds_seeds_that_end_a_few_steps_apart_and_drops_one_that_was_cut_short():
+    low, high = [(500, 0), (1000, 0), (1003, 0)], [(501, 4), (1000, 4), (1008, 4)]
+    band = band_of([low, high], 100)
+    assert band.steps.tolist() == [500, 501, 1000, 1003, 1008] and set(band.mean) == {2}
+    assert band.std == pytest.approx([8**0.5] * 5)
+    assert band_of([low, high, [(490, 8), (500, 8)]], 100).mean.tolist() == [4, 4, 4, 2, 2, 2]
 
 
 @given(st.integers(-(10**6), 10**6), st.integers(0, 10**6), st.integers(-12, 12))
@@ -37,7 +40,7 @@ def test_any_range_gets_a_few_labels_that_differ(low, span, exponent):
 
 
 def test_the_curve_is_drawn_from_its_first_step_to_its_last():
-    png = curve_png("Toy", [(step, step % 7) for step in range(100_000)])
+    png = chart_png([Series([[(step, step % 7) for step in range(100_000)]])], 660, 374, "Toy")
     red, _, blue = np.array(Image.open(io.BytesIO(png))).astype(int).transpose(2, 0, 1)
     assert (blue - red > 100).any(axis=0)[70:630].all()
 

@@ -26,6 +26,31 @@ class BrokenCallback:
             raise ZeroDivisionError("the wheels came off")
 
 
+class LogsSteps:
+    def on_summary(self, run, event):
+        run.log(event.behavior, "Mine/Summary", event.step)
+
+    def on_evaluation(self, run, event):
+        run.log(event.behavior, "Mine/Evaluation", event.step)
+
+    def on_end(self, run):
+        run.log("CartPole-v1", "Mine/End", run.steps["CartPole-v1"])
+
+
+class KeepsWhatItIsTold:
+    def __init__(self, url=""):
+        pass
+
+    def start(self, run):
+        self.file, self.config = run.path / "told.json", run.config
+
+    def write(self, step, scalars):
+        pass
+
+    def close(self, outcome):
+        self.file.write_text(json.dumps([outcome, self.config]))
+
+
 def json_lines(runs):
     return list(map(json.loads, (runs.run / "metrics.jsonl").read_text().splitlines()))
 
@@ -55,12 +80,28 @@ def test_loggers_agree_a_broken_one_is_dropped_and_a_callback_stops_the_run(runs
 
 
 def test_a_callback_that_raises_ends_the_run_with_its_own_traceback_and_a_checkpoint(runs):
-    config = runs.config({"callbacks": [f"{__name__}:BrokenCallback"]}, max_steps=5000)
+    logger = {"name": f"{__name__}:KeepsWhatItIsTold", "kwargs": {"url": "db://me:Zq7xW2pL9@db"}}
+    plugins = {"callbacks": [f"{__name__}:BrokenCallback"], "loggers": [logger]}
+    config = runs.config(plugins, max_steps=5000)
     error = runs.train(config, *CARTPOLE, code=1).err
     assert "BrokenCallback, in on_update, raised" in error
     assert "the wheels came off" in error
     assert "headlight_trainer" not in error
     assert 300 < runs.checkpoint("CartPole-v1").step < 5000
+    outcome, told = json.loads((runs.run / "told.json").read_text())
+    assert (outcome, told["loggers"][0]["kwargs"]) == ("failed", {"url": "db://REDACTED@db"})
+    assert "Zq7xW2pL9" in (runs.run / "configuration.yaml").read_text()
+
+
+def test_what_a_callback_logs_is_filed_under_the_step_of_its_event(runs):
+    plugins = {"callbacks": [f"{__name__}:LogsSteps"], "loggers": [JSON_LINES]}
+    plugins["eval_settings"] = {"episodes": 1, "interval": 200}
+    out = runs.train(runs.config(plugins, max_steps=400, summary_freq=200), *CARTPOLE).out
+    lines = json_lines(runs)
+    for tag, count in (("Mine/Summary", 2), ("Mine/Evaluation", 2), ("Mine/End", 1)):
+        assert [line[tag] - line["step"] for line in lines if tag in line] == [0] * count
+    last = [line[RETURN] for line in lines if RETURN in line][-1]
+    assert f"return {last:.3f}," in out.partition("ended at")[2]
 
 
 @pytest.mark.parametrize(

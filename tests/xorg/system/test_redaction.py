@@ -14,6 +14,7 @@ SECRET = "Zq7xW2pL9"
         f"https://bucket.invalid/game.zip?X-Amz-Signature={SECRET}",
         f"https://hooks.slack.com/services/T0/{SECRET}",
         f"Game -batchmode -accessToken {SECRET} -nographics",
+        str(["Game", "--token", SECRET]),
         f"Server=db;Pwd={SECRET}",
         f'{{"level": 3, "password": "a {SECRET}"}}',
         f"Authorization: Basic {SECRET}",

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import timedelta
 from pathlib import Path
 
 from rich.console import Console, RenderableType
@@ -14,26 +13,26 @@ from rich.text import Text
 
 from headlight_trainer.checkpoints.location import Location
 from headlight_trainer.profiling.live import BehaviorState, LiveRun, RunState, find_live_runs
-from headlight_trainer.runners.report.markup import NOTHING, number
-from headlight_trainer.runners.report.search import names_of
+from headlight_trainer.runners.report.markup import NOTHING, duration, number
+from headlight_trainer.runners.report.runs import names_of
 from headlight_trainer.utils.console import printable
 
 _REFRESH_S = 1.0
 
 
 def live_runs_near(results: Path) -> list[LiveRun]:
-    """Returns this machine's runs, with those that other containers train into `results`."""
+    """Return this machine's runs, with those that other containers train into `results`."""
     return find_live_runs({run.resolve().parent for run in Location(results).runs()})
 
 
 def status_json(results: Path) -> str:
-    """Returns a JSON list with an object for each run."""
+    """Return a JSON list with an object for each run."""
     runs = live_runs_near(results)
     return json.dumps([asdict(r.first_state) | {"folder": str(r.folder)} for r in runs], indent=2)
 
 
 def show_status(results: Path, *, once: bool) -> None:
-    """Prints the table. On a terminal it is kept up to date until Ctrl-C, unless `once`."""
+    """Print the table. On a terminal it is kept up to date until Ctrl-C, unless `once`."""
     console = Console()
     if once or not console.is_terminal:
         # A pipe gets whole names, however long.
@@ -46,11 +45,11 @@ def show_status(results: Path, *, once: bool) -> None:
 
 
 def time_left(state: RunState, behavior: BehaviorState) -> str:
-    """Says how long a behavior has yet to train, or for how long its run has taken no step."""
+    """Say how long a behavior has yet to train, or for how long its run has taken no step."""
     if state.is_stalled:
-        return f"idle {timedelta(seconds=round(state.idle_s))}"
+        return f"idle {duration(state.idle_s)}"
     left_s = behavior.seconds_left
-    return NOTHING if left_s is None else str(timedelta(seconds=round(left_s)))
+    return NOTHING if left_s is None else duration(left_s)
 
 
 def _table(results: Path) -> RenderableType:

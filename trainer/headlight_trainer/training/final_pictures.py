@@ -4,7 +4,7 @@ import signal
 import time
 
 from headlight_trainer.checkpoints.layout import CLIP, CURVE
-from headlight_trainer.metrics.pictures import curve_png
+from headlight_trainer.metrics.chart import Series, chart_png
 from headlight_trainer.training.callbacks import Callback
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.files import write_atomically
@@ -23,7 +23,10 @@ class FinalPictures(Callback):
         for name, trainer in run.controller.trainers.items():
             folder = run.checkpointers[name].writer.folder
             if trainer.summary.curve:
-                write_atomically(folder / CURVE, curve_png(name, trainer.summary.curve))
+                # The font has only ASCII.
+                title = f"{name}: return by step" if name.isascii() else "Return by step"
+                png = chart_png([Series([trainer.summary.curve])], 660, 374, title)
+                write_atomically(folder / CURVE, png)
             if gif := trainer.clip.to_gif():
                 write_atomically(folder / CLIP, gif)
             if run.stop_request and time.monotonic() - began > _AFTER_CTRL_C_S:

@@ -18,7 +18,7 @@ _ANY_KEY = re.compile(r"(?i)(?!.*(api|access|secret|private|licen[cs]e|auth|app)
 _PLAIN_NAME = re.compile(r"[A-Z]?[a-z][A-Za-z]{0,19}\d?([_/.][a-z]{0,20}+\d?)*")
 _ASSIGNMENT = re.compile(
     rf"""(?<![\w.-])(?P<head>(?P<name>(?P<flag>-)?[\w.-]{{0,80}}?{_SECRET_NAME})"""
-    r"""(?:["']? *=|["']:|:(?= )|(?(flag)(?= +[^-\s])|(?!))) *(?:(?:Bearer|Basic) )?)"""
+    r"""(?:["']? *=|["']:|:(?= )|(?(flag)(?:["'],|(?= +[^-\s]))|(?!))) *(?:(?:Bearer|Basic) )?)"""
     r"""(?P<value>(?P<quote>["']).*?(?P=quote)|\S+)"""
 )
 _SECRET_SHAPES = (

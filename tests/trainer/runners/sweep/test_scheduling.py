@@ -1,5 +1,6 @@
-"""The real command, planners and Optuna, with a stand-in for training. test_sweep.py trains."""
+"""The real command, planner and Optuna, with a stand-in for training. test_sweep.py trains."""
 
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,7 +86,7 @@ def test_a_grid_ranks_by_the_mean_over_seeds_and_can_grow(runs, sweep):
 
 def test_another_sweep_or_run_is_never_mixed_in_or_lost(runs, sweep):
     sweep("--max-steps", 5)
-    assert "max_steps was 5, and is 6" in sweep("--max-steps", 6, code=1).err
+    assert "max_steps was 5 and is now 6" in sweep("--max-steps", 6, code=1).err
     sweep("--max-steps", 6, "--force")
     assert (runs.folder / "results" / "sweep.replaced-1" / "best.yaml").is_file()
     runs.run.mkdir()
@@ -135,6 +136,23 @@ def test_a_search_prunes_what_is_behind_and_goes_on_after_a_stop(runs, sweep, mo
     assert best_beta(runs.folder / "results") == max(finished)
 
 
+@pytest.mark.parametrize("kept", [1, 0.99, 0.6, 0.3, 0])
+def test_a_renamed_search_with_a_cut_journal_keeps_each_score_with_its_setting(runs, sweep, kept):
+    arguments = ("--set", f"{BETA}=0..1", "--no-pruning")
+    before = sweep(*arguments, "--trials", 3).out.partition("settings\n")[2].splitlines()[:3]
+    journal = shutil.move(runs.run.with_name("sweep"), runs.run.with_name("new")) / "study.log"
+    journal.write_bytes((data := journal.read_bytes())[: int(kept * len(data))])
+    for _ in range(2):
+        after = sweep(*arguments, "--trials", 4, "--run-id", "new/").out
+        assert "4 done" in after and len(Training.started) == 4
+        assert set(before) < set(after.splitlines())
+
+
+def test_a_metric_that_is_minimized_ranks_the_lowest_first(runs, sweep):
+    sweep("--set", f"{BETA}=0.2,0.1,0.3", "--set", "eval_settings={metric: length, minimize: true}")
+    assert best_beta(runs.folder / "results") == 0.1
+
+
 @pytest.mark.parametrize("storage", ["sqlite:///study.db", "shared/study.log"])
 def test_machines_share_a_grid_through_a_storage(runs, sweep, monkeypatch, storage):
     arguments = ("--set", f"{BETA}=0.4,0.1,0.2,0.3", "--storage", storage)
@@ -157,6 +175,7 @@ def test_machines_share_a_grid_through_a_storage(runs, sweep, monkeypatch, stora
     [
         (["--set", f"{BETA}=0..1"], "Add --trials N"),
         (["--trials", 3], "needs something to search"),
+        (["--set", "eval_settings=null,{episodes: 3}"], "do not compare"),
         (["--env", "editor"], "Add --env BUILD"),
         (["--env", "./Missing.x86_64"], "Missing.x86_64"),
         (["--resume"], "no sweep to resume"),

@@ -1,26 +1,27 @@
 """Groups the runs that repeat one setting with other seeds, and ranks the groups."""
 
+import itertools
 import math
-import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from headlight_trainer.metrics.curves import Curve
-from headlight_trainer.metrics.summary import GROUP_RETURN, RETURN
-from headlight_trainer.runners.report.runs import EVALUATION_RETURN, Run
+from headlight_trainer.runners.report.runs import Run
+from headlight_trainer.runners.report.scores import Measure
+from headlight_trainer.utils.mappings import differences
 
 # Keys that say where and how a run was started, or which seed it drew, and not what it trains.
 _INCIDENTAL = re.compile(
-    r"(.*\.)?seed|debug|loggers\..*|env_settings\.base_port"
+    r"(.*\.)?seed|debug|loggers(\..*)?|env_settings\.base_port"
     r"|checkpoint_settings\.(run_id|results_dir|resume.*|force|load_model|train_model)"
 )
 _SEED_OF_A_SWEEP = re.compile(r"(.*/)?seed-\d+")
 # A timing may choose these, so they can differ among the seeds of one setting of a sweep.
 _TIMED = ("env_settings.num_envs", "gym_settings.placement", "torch_settings.device")
-_FINAL_SHARE = 0.1
+_NAME_PARTS = re.compile(r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|[^\W\d_]+|.")  # numbers stay whole
 
 
 @dataclass(eq=False)
@@ -29,16 +30,7 @@ class Group:
 
     runs: list[Run]
     settings: dict[str, str]
-
-    @property
-    def name(self) -> str:
-        """What the runs' names have in common, less the word that counts them."""
-        names = [run.name for run in self.runs]
-        if len(names) == 1:
-            return names[0]
-        start = os.path.commonprefix(names)  # noqa: RUF071
-        common = re.sub(r"(?i)([\W_]+(seed|run|s))?[\W_]*\d*$", "", start)
-        return common if len(common) > 1 else f"{names[0]} and {len(names) - 1} more"
+    name: str = ""
 
     def tags(self, behavior: str | None) -> set[str]:
         return {tag for curves in self._curves_by_run(behavior) for tag in curves}
@@ -53,17 +45,36 @@ class Group:
 
 
 def group_seeds(runs: Iterable[Run]) -> list[Group]:
-    """Returns the groups in the order of their first runs. A run with no config stays alone."""
+    """Return the groups in the order of their first runs. A run with no config stays alone."""
     groups: dict[object, Group] = {}
     for run in runs:
         settings = {k: v for k, v in run.config.items() if not _INCIDENTAL.fullmatch(k)}
-        key: object = frozenset(settings.items()) or run.name
-        if settings and (of_sweep := _SEED_OF_A_SWEEP.fullmatch(run.name)):
-            key = of_sweep[1], frozenset(item for item in settings.items() if item[0] not in _TIMED)
+        of_sweep = _SEED_OF_A_SWEEP.fullmatch(run.name)
+        items = frozenset(
+            (key, value)
+            for key, value in run.hashes.items()
+            if not (_INCIDENTAL.fullmatch(key) or (of_sweep and key in _TIMED))
+        )
+        key = (of_sweep and of_sweep[1], items, tuple(run.curves)) if settings else run.name
         group = groups.setdefault(key, Group([], settings))
         group.runs.append(run)
         group.settings = {k: v for k, v in group.settings.items() if settings.get(k) == v}
-    return list(groups.values())
+    common = {group: _common_name(group.runs) for group in groups.values()}
+    counts = Counter(common.values())
+    for group, name in common.items():
+        group.name, more = name, len(group.runs) - 1
+        if more and (not name or counts[name] > 1):
+            group.name = f"{group.runs[0].name} and {more} more"
+    return list(common)
+
+
+def _common_name(runs: Sequence[Run]) -> str:
+    """Return the start that the runs' names share, less the word that counts them."""
+    if len(runs) == 1:
+        return runs[0].name
+    columns = zip(*(_NAME_PARTS.findall(run.name) for run in runs), strict=False)
+    start = "".join(each[0] for each in itertools.takewhile(lambda c: len(set(c)) == 1, columns))
+    return re.sub(r"(?i)((^|[\W_]+)(seed|run|s))?[\W_]*$", "", start)
 
 
 class Ranking:
@@ -71,52 +82,35 @@ class Ranking:
 
     def __init__(self, behaviors: Sequence[str], groups: Sequence[Group]) -> None:
         self.behaviors = behaviors
-        evaluated = [g for g in groups if any(g.curves(b, EVALUATION_RETURN) for b in behaviors)]
-        # A run that ended before its first evaluation does not change how the others are ranked.
-        self.by_evaluation = bool(evaluated) and all(
-            group in evaluated or any(key.startswith("eval_settings.") for key in group.settings)
-            for group in groups
-        )
-        self.scores = {
-            group: [s for run in group.runs if (s := score_of(run, self.by_evaluation)) is not None]
-            for group in groups
-        }
-        self.groups = sorted(groups, key=lambda group: -fmean(self.scores[group] or [-math.inf]))
-
-
-def score_of(run: Run, by_evaluation: bool) -> float | None:
-    """Returns the best evaluation return, or the mean training return of the last tenth of steps.
-
-    Behaviors are averaged, and a group's return is added to its members'.
-    """
-    scores = []
-    for curves in run.curves.values():
-        if by_evaluation and EVALUATION_RETURN in curves:
-            scores.append(max(value for _, value in curves[EVALUATION_RETURN]))
-        elif not by_evaluation and RETURN in curves:
-            scores.append(_final(curves[RETURN]) + _final(curves.get(GROUP_RETURN, [(0, 0)])))
-    return fmean(scores) if scores else None
+        measures = {run.measure for group in groups for run in group.runs}
+        # Runs that were not all evaluated alike have their training in common.
+        self.measure = measure = measures.pop()
+        if measures:
+            self.measure = measure = Measure(measure.is_self_play)
+        scores = {g: [measure.score(run.curves.values()) for run in g.runs] for g in groups}
+        self.scores = {g: [s for s in each if s is not None] for g, each in scores.items()}
+        means = {group: measure.sign * fmean(each) for group, each in self.scores.items() if each}
+        self.groups = sorted(groups, key=lambda group: -means.get(group, -math.inf))
 
 
 def rankings_of(groups: Iterable[Group]) -> list[Ranking]:
-    """Returns a ranking for each environment's behaviors, since others' returns do not compare."""
+    """Return a ranking for each environment's behaviors, since others' scores do not compare."""
     rivals = defaultdict(list)
     for group in groups:
-        if behaviors := sorted({name for run in group.runs for name in run.curves}):
-            rivals[tuple(behaviors)].append(group)
-    return [Ranking(behaviors, members) for behaviors, members in rivals.items()]
+        if behaviors := tuple(sorted({name for run in group.runs for name in run.curves})):
+            rivals[behaviors, group.runs[0].measure.is_self_play].append(group)
+    return [Ranking(behaviors, members) for (behaviors, _), members in rivals.items()]
 
 
 def differing_keys(configs: Sequence[Mapping[str, str]]) -> list[str]:
-    """Returns the keys that do not have one value in all of the configs."""
-    keys = dict.fromkeys(key for config in configs for key in config)
-    return [key for key in keys if len({config.get(key) for config in configs}) > 1]
+    """Return the keys that do not have one value in all of the configs."""
+    return list({key: None for config in configs for key in differences(configs[0], config)})
 
 
 def short_keys(configs: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    """Maps a short name to each differing key, first to those that all of the configs have.
+    """Map a short name to each differing key, first to those that all of the configs have.
 
-    A key that only repeats another, as a behavior's does that of default_settings, is left out.
+    A key that only repeats another, as one behavior's may repeat another's, is left out.
     """
     keys: dict[object, str] = {}
     for key in sorted(differing_keys(configs), key=lambda k: sum(k not in c for c in configs)):
@@ -129,7 +123,3 @@ def short_keys(configs: Sequence[Mapping[str, str]]) -> dict[str, str]:
         return next((e for e in endings if not any(o.endswith(f".{e}") for o in others)), key)
 
     return {shortened(key): key for key in keys.values()}
-
-
-def _final(curve: Curve) -> float:
-    return fmean(value for step, value in curve if step >= (1 - _FINAL_SHARE) * curve[-1][0])

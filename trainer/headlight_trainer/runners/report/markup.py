@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
@@ -11,7 +12,7 @@ NOTHING = "\N{EN DASH}"
 
 
 def tag(name: str, /, *content: Content, **attributes: str) -> Element:
-    """Makes an element. Attributes lose a trailing underscore, and other ones become dashes."""
+    """Make an element. Attributes lose a trailing underscore, and other ones become dashes."""
     element = Element(name, {k.rstrip("_").replace("_", "-"): v for k, v in attributes.items()})
     for part in content:
         if isinstance(part, Element):
@@ -24,53 +25,63 @@ def tag(name: str, /, *content: Content, **attributes: str) -> Element:
 
 
 def data_url(data: bytes, kind: str) -> str:
-    """Returns an address that holds the image itself."""
+    """Return an address that holds the image itself."""
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
 def image(data: bytes, kind: str, alt: str) -> Element:
-    """Makes an image that needs no other file."""
+    """Make an image that needs no other file."""
     return tag("img", src=data_url(data, kind), alt=alt)
 
 
 def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], kind: str = "") -> Element:
-    """Makes a table in which each row's first cell names the row."""
+    """Make a table in which each row's first cell names the row."""
     head = tag("thead", tag("tr", *(tag("th", cell) for cell in header)))
     body = [
-        tag("tr", tag("th", name, scope="row"), *(tag("td", cell) for cell in cells))
+        tag("tr", tag("th", name, scope="row"), *map(_cell, header[1:], cells))
         for name, *cells in rows
     ]
     return tag("div", tag("table", head, tag("tbody", *body), class_=kind), class_="scrolls")
 
 
+def _cell(column: Content, content: Content) -> Element:
+    """A narrow page shows the column's name in each cell."""
+    return tag("td", content, **{"data_column": column} if isinstance(column, str) else {})
+
+
 def facts(values: Mapping[str, str]) -> Element:
-    """Makes a row of values, each under its name."""
+    """Make a row of values, each under its name."""
     return tag("dl", *(tag("div", tag("dt", k), tag("dd", v)) for k, v in values.items()))
 
 
 def folded(summary: str, *content: Content, is_open: bool = False) -> Element:
-    """Makes a part that opens and closes on a click."""
+    """Make a part that opens and closes on a click."""
     return tag("details", tag("summary", summary), *content, **({"open": ""} if is_open else {}))
 
 
 def sections(parts: Mapping[str, Iterable[Element]]) -> list[Element]:
-    """Makes a section under each heading that has any content."""
+    """Make a section under each heading that has any content."""
     contents = {heading: list(content) for heading, content in parts.items()}
     return [tag("section", tag("h2", heading), *c) for heading, c in contents.items() if c]
 
 
 def number(value: float, size: float = 0.0) -> str:
-    """Writes a return, with fewer decimals if it or the `size` of its column is large."""
+    """Write a return, with fewer decimals if it or the `size` of its column is large."""
     return f"{value:,.3f}" if max(abs(value), size) < 100 else f"{value:,.1f}"
 
 
+def duration(seconds: float) -> str:
+    """Write a time as H:MM:SS."""
+    return str(timedelta(seconds=round(seconds)))
+
+
 def html_of(element: Element) -> str:
-    """Writes an element as HTML."""
+    """Write an element as HTML."""
     return tostring(element, "unicode", method="html")
 
 
 def document(title: str, policy: str, *body: Element, more_style: str = "") -> bytes:
-    """Writes a whole page, with `policy` as its Content-Security-Policy."""
+    """Write a whole page, with `policy` as its Content-Security-Policy."""
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

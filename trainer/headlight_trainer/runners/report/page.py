@@ -1,18 +1,17 @@
 """Lays runs out side by side on one page that needs no other file and runs no script."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
 from statistics import fmean, stdev
 from xml.etree.ElementTree import Element
 
-from headlight_trainer.metrics.summary import RETURN
-from headlight_trainer.profiling.usage import Usage
+from headlight_trainer.metrics import tags
 from headlight_trainer.runners.report.comparison import Comparison
 from headlight_trainer.runners.report.groups import Group, Ranking, differing_keys, short_keys
 from headlight_trainer.runners.report.markup import (
     NOTHING,
     Content,
     document,
+    duration,
     folded,
     image,
     number,
@@ -25,22 +24,22 @@ from headlight_trainer.runners.report.time_split import time_split
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _FEW_RUNS = 8  # up to which each run is shown by itself
-_LONGEST_TITLE = 40
-_MOST_OPEN_ROWS = 12
-_MOST_SETTINGS_IN_A_ROW = 6
+_MAX_TITLE_LENGTH = 40
+_MAX_OPEN_ROWS = 12
+_MAX_SETTINGS_IN_A_ROW = 6
 
 
 def report_html(runs: Sequence[Run]) -> bytes:
-    """Returns the report on the runs, as the bytes of one HTML file."""
+    """Return the report on the runs, as the bytes of one HTML file."""
     title = ", ".join(run.name for run in runs)
-    if len(runs) > 1 and len(title) > _LONGEST_TITLE:
+    if len(runs) > 1 and len(title) > _MAX_TITLE_LENGTH:
         title = f"{len(runs)} runs"
     header = tag("header", tag("p", "headlight report"), tag("h1", title))
     return document(f"{title} - headlight", _POLICY, header, *_Page(runs).sections())
 
 
 def problem_list(problems: Sequence[str]) -> Iterator[Element]:
-    """Yields the box that says what a page cannot show, if there is any such thing."""
+    """Yield the box that says what a page cannot show, if there is any such thing."""
     if problems:
         items = tag("ul", *(tag("li", problem) for problem in problems), class_="problems")
         yield folded(f"{len(problems)} notes", items) if len(problems) > _FEW_RUNS else items
@@ -84,15 +83,14 @@ class _Page:
             yield folded("Every run", self._run_table())
 
     def _run_table(self) -> Element:
-        rows: list[list[Content]] = []
-        for run in self._runs:
-            for behavior, curves in (run.curves or {NOTHING: {}}).items():
-                returns = [value for _, value in curves.get(RETURN, ())]
-                scores = map(number, [returns[-1], max(returns)]) if returns else [NOTHING] * 2
-                steps = f"{run.last_step(behavior):,}" if curves else NOTHING
-                rows.append([self._labels[run.name], behavior, steps, *scores, *_pace(run.usage)])
-        header = ["Run", "Behavior", "Steps", "Last return", "Best return", "Steps/s", "Time"]
-        return table(header, rows, "figures")
+        rows = [
+            {"Run": self._labels[run.name], **_figures(run, behavior)}
+            for run in self._runs
+            for behavior in run.curves or [NOTHING]
+        ]
+        header = [name for name in rows[0] if any(row[name] is not None for row in rows)]
+        cells = ([NOTHING if row[name] is None else row[name] for name in header] for row in rows)
+        return table(header, cells, "figures")
 
     def _ranking(self, ranking: Ranking) -> Iterator[Element]:
         keys = short_keys([group.settings for group in ranking.groups if group.settings])
@@ -101,18 +99,14 @@ class _Page:
             [str(place), self._setting(group, keys), _score(ranking.scores[group], size)]
             for place, group in enumerate(ranking.groups, 1)
         ]
-        note = (
-            "A run's score is its best evaluation return."
-            if ranking.by_evaluation
-            else "A run's score is its mean training return over the last tenth of its steps."
-        )
+        note = f"A run's score is its {ranking.measure}."
         if any(len(group.runs) > 1 for group in ranking.groups):
             note += " Seeds are shown as their mean and one standard deviation."
         yield tag("h3", f"Ranking: {', '.join(ranking.behaviors)}")
         yield tag("p", note, class_="note")
         header = ["", "Setting", "Score"]
-        yield table(header, rows[:_MOST_OPEN_ROWS], "ranking")
-        if rest := rows[_MOST_OPEN_ROWS:]:
+        yield table(header, rows[:_MAX_OPEN_ROWS], "ranking")
+        if rest := rows[_MAX_OPEN_ROWS:]:
             yield folded(f"{len(rest)} more", table(header, rest, "ranking"))
 
     def _setting(self, group: Group, keys: Mapping[str, str]) -> Element:
@@ -122,20 +116,27 @@ class _Page:
             for short, key in keys.items()
             if key in group.settings and f"{short}=" not in group.name
         ]
-        if (more := len(values) - _MOST_SETTINGS_IN_A_ROW) > 0:
+        if (more := len(values) - _MAX_SETTINGS_IN_A_ROW) > 0:
             values[-more:] = [f"and {more} more"]
         # A sweep ends poor runs early, which their scores alone would hide.
         steps = fmean(max(map(run.last_step, run.curves), default=0) for run in group.runs)
         seeds = f"{len(group.runs)} seeds of " if len(group.runs) > 1 else ""
-        notes = (tag("span", text) for text in [*values, f"{seeds}{steps:,.0f} steps"])
+        values.append(f"{seeds}{steps:,.0f} steps")
+        if unfinished := sum(any(map(run.is_unfinished, run.curves)) for run in group.runs):
+            values.append(f"{unfinished} unfinished" if seeds else "unfinished")
+        notes = (tag("span", text) for text in values)
         return tag("div", self._comparison.label(group), tag("p", *notes))
 
     def _time(self) -> Iterator[Element]:
-        timed = [(run, run.usage) for run in self._featured if run.usage]
+        timed = [(run, run.usage) for run in self._featured if run.usage and run.usage.wall_s]
         if timed and len(self._featured) < len(self._runs):
             yield tag("p", "One run stands for each of the leading settings.", class_="note")
         for run, usage in timed:
-            yield tag("article", tag("h3", self._labels[run.name]), *time_split(usage, run.profile))
+            parts = time_split(usage, run.profile)
+            if usage.wall_s < 0.9 * run.seconds - 1:
+                note = f"Measured over {duration(usage.wall_s)} of its latest start."
+                parts.insert(0, tag("p", note, class_="note"))
+            yield tag("article", tag("h3", self._labels[run.name]), *parts)
 
     def _cameras(self) -> Iterator[Element]:
         clips = [
@@ -192,8 +193,21 @@ def _score(scores: Sequence[float], size: float) -> Content:
     return tag("div", number(fmean(scores), size), tag("p", deviation))
 
 
-def _pace(usage: Usage | None) -> list[str]:
-    if usage is None:
-        return [NOTHING] * 2
-    rate = f"{usage.per_s(usage.steps):,.0f}" if usage.steps else NOTHING
-    return [rate, str(timedelta(seconds=round(usage.wall_s)))]
+def _figures(run: Run, behavior: str) -> dict[str, Content]:
+    """Return a row of the table of runs, by column."""
+    curves, measure = run.curves.get(behavior, {}), run.measure
+    steps, max_steps = run.last_step(behavior), run.count(behavior, "max_steps")
+    left = tag("p", f"unfinished, of {max_steps:,}") if run.is_unfinished(behavior) else None
+    returns = [value for _, value in curves.get(tags.RETURN, ())]
+    score = measure.score([curves]) if measure.metric else None
+    metric = None if measure.metric == "return" else tag("p", measure.metric)
+    all_steps = sum(map(run.last_step, run.curves))
+    return {
+        "Behavior": behavior,
+        "Steps": tag("div", f"{steps:,}" if curves else NOTHING, left),
+        "Last return": number(returns[-1]) if returns else NOTHING,
+        "Best return": number(max(returns)) if returns else NOTHING,
+        "Best evaluation": None if score is None else tag("div", number(score), metric),
+        "Steps/s": f"{all_steps / run.seconds:,.0f}" if all_steps and run.seconds else NOTHING,
+        "Time": duration(run.seconds) if run.seconds else NOTHING,
+    }

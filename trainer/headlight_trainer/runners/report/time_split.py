@@ -6,15 +6,15 @@ from headlight_trainer.profiling.profile import SpeedProfile
 from headlight_trainer.profiling.usage import ACTIVITIES, GIB, Usage
 from headlight_trainer.runners.report.markup import facts, tag
 
-_LABELLED_SHARE = 0.1
+_MIN_LABELLED_SHARE = 0.1
 
 
 def time_split(usage: Usage, profile: SpeedProfile | None) -> list[Element]:
-    """Returns the bar of the four activities, the verdict, and the load on CPU and GPU."""
+    """Return the bar of the four activities, the verdict, and the load on CPU and GPU."""
     pieces, keys = [], []
     for name in ACTIVITIES:
         share = usage.share(name)
-        label = f"{share:.0%}" if share >= _LABELLED_SHARE else None
+        label = f"{share:.0%}" if share >= _MIN_LABELLED_SHARE else None
         width, title = f"width: {share:.2%}", f"{name} {share:.1%}"
         pieces.append(tag("span", label, class_=name, style=width, title=title))
         keys.append(tag("span", tag("i", class_=name), name))

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from headlight_trainer.runners.sweep.trials import TrialFolder
+from headlight_trainer.runners.report.runs import RunReader
+from headlight_trainer.runners.sweep.trials import Trial, record_score
 from headlight_trainer.utils.files import lock_folder, write_atomically, writing
+from headlight_trainer.utils.mappings import describe_changes
 from headlight_xorg.errors import HeadlightError
 
 _RECORD = "sweep.json"
-_MOST_KEYS_NAMED = 5
+_FORMAT = 3
+_MAX_KEYS_NAMED = 5
 
 
 @contextlib.contextmanager
@@ -31,7 +34,7 @@ def read_record(path: Path) -> dict[str, Any] | None:
     """Return the `definition` and `arguments` of the sweep in a folder, or None if it has none."""
     try:
         record = json.loads((path / _RECORD).read_bytes())
-        return {"definition": dict(record["definition"]), "arguments": dict(record["arguments"])}
+        return dict(record) | {key: dict(record[key]) for key in ("definition", "arguments")}
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, LookupError, TypeError):
@@ -53,7 +56,7 @@ def check_folder(path: Path, definition: Mapping[str, str], *, force: bool) -> P
         advice = "Choose another --run-id, or set that one aside with --force."
         refuse_another(record["definition"], definition, str(path), advice)
         return None
-    for trial in (TrialFolder(each) for each in path.iterdir() if each.is_dir()):
+    for trial in (Trial(each) for each in path.iterdir() if each.is_dir()):
         if not trial.claim():
             raise HeadlightError(f"{trial.path} is training. Stop its sweep first.")
         trial.release()
@@ -64,8 +67,14 @@ def check_folder(path: Path, definition: Mapping[str, str], *, force: bool) -> P
 
 def write_record(path: Path, definition: Mapping[str, str], arguments: Mapping[str, Any]) -> None:
     """Record what must stay the same, and the arguments that --resume repeats."""
-    record = {"definition": definition, "arguments": arguments}
-    if read_record(path) != record:
+    record = {"format": _FORMAT, "definition": definition, "arguments": arguments}
+    if (before := read_record(path)) and "format" not in before:
+        # Format 2 scored runs otherwise, and its scores would not compare with new ones.
+        for folder in (file.with_suffix("") for file in path.glob("*/seed-*.score")):
+            run = RunReader(folder).read("")
+            if (score := run.measure.score(run.curves.values())) is not None:
+                record_score(folder, score)
+    if before != record:
         write_atomically(path / _RECORD, json.dumps(record, indent=2).encode())
 
 
@@ -73,11 +82,6 @@ def refuse_another(
     recorded: Mapping[str, str], wanted: Mapping[str, str], place: str, advice: str
 ) -> None:
     """Scores of different sweeps do not compare, so they never share a folder or a study."""
-    changes = [
-        f"{key} was {recorded.get(key, 'unset')}, and is {wanted.get(key, 'unset')}"
-        for key in {**recorded, **wanted}
-        if recorded.get(key) != wanted.get(key)
-    ]
-    if changes:
-        listed = "; ".join(changes[:_MOST_KEYS_NAMED])
+    if changes := describe_changes(recorded, wanted):
+        listed = "; ".join(changes[:_MAX_KEYS_NAMED])
         raise HeadlightError(f"{place} holds another sweep: {listed}. {advice}")

@@ -12,8 +12,7 @@ from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.logs import read_ends
 from headlight_trainer.envs.manager import DisplayChoice
 from headlight_trainer.metrics.curves import Curve
-from headlight_trainer.runners.report.groups import score_of
-from headlight_trainer.runners.report.runs import EVALUATION_RETURN, Run, RunReader
+from headlight_trainer.runners.report.runs import RunReader
 from headlight_trainer.runners.sweep.trials import Trial
 from headlight_trainer.utils.cores import CORES_VARIABLE, own_cores
 from headlight_trainer.utils.files import writing
@@ -70,15 +69,15 @@ class Job:
     def __init__(self, trial: Trial, seed: int, config: RunConfig, slot: Slot) -> None:
         self.trial, self.seed, self.slot = trial, seed, slot
         self._config = config
-        self._reader = RunReader(trial.folder.run_of(seed))
-        self.log = trial.folder.log_of(seed)
+        self._reader = RunReader(trial.run_of(seed))
+        self.log = trial.run_of(seed).with_suffix(".log")
         variables = os.environ | {CORES_VARIABLE: f"{slot.cores:g}"}
         if slot.display.gpus:
             variables["CUDA_VISIBLE_DEVICES"] = slot.display.gpus[0]
         with writing(self.log), self.log.open("wb") as output:
             self._child = Tethered(
                 [sys.executable, "-P", "-m", "headlight", "train", *self._arguments()],
-                pass_fds=[] if trial.folder.lock is None else [trial.folder.lock],
+                pass_fds=[] if trial.lock is None else [trial.lock],
                 death_signal=signal.SIGTERM,  # so that it saves first
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -103,7 +102,7 @@ class Job:
     def score(self) -> float | None:
         """The finished run's score, as the report ranks it."""
         run = self._reader.read("")
-        return score_of(run, any(EVALUATION_RETURN in tags for tags in run.curves.values()))
+        return run.measure.score(run.curves.values())
 
     def scores_by_tenth(self) -> list[float | None]:
         """The score at each tenth of max_steps that every behavior has passed, but the last."""
@@ -114,16 +113,15 @@ class Job:
             }
             if not steps or any(run.last_step(name) < step for name, step in steps.items()):
                 break
-            curves = {name: _up_to(step, run.curves[name]) for name, step in steps.items()}
-            scores.append(score_of(Run("", curves=curves), self._config.eval_settings is not None))
+            scores.append(run.measure.score(_up_to(at, run.curves[b]) for b, at in steps.items()))
         return scores
 
     def _arguments(self) -> list[str]:
         display, start = self.slot.display, self._config.checkpoint_settings
         arguments = [
-            str(self.trial.folder.config.absolute()),
+            str(self.trial.config.absolute()),
             f"--results-dir={start.results_dir}",
-            f"--run-id={start.run_id.rstrip('/')}/{self.trial.name}/seed-{self.seed}",
+            f"--run-id={start.run_id}/{self.trial.name}/seed-{self.seed}",
             f"--seed={self.seed}",
             "--resume-if-exists",
             f"--display={display.mode}",

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.runners.sweep.jobs import Job, Slot
+from headlight_trainer.runners.sweep.planner import Planner
 from headlight_trainer.runners.sweep.space import describe
-from headlight_trainer.runners.sweep.trials import Planner, State, Trial
+from headlight_trainer.runners.sweep.trials import State, Trial, record_score
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.errors import HeadlightError
@@ -15,7 +16,7 @@ from headlight_xorg.errors import HeadlightError
 _POLL_S = 0.1
 _PLAN_EVERY_S = 1.0
 _TIME_TO_SAVE_S = 60.0
-_FAILURES_THAT_END_IT = 3
+_MAX_FIRST_FAILURES = 3
 
 
 class Scheduler:
@@ -25,12 +26,12 @@ class Scheduler:
         self,
         planner: Planner,
         prepare: Callable[[Trial], RunConfig],
-        seeds: Sequence[int],
         slots: Sequence[Slot],
         console: Console,
     ) -> None:
         """`prepare` writes a trial's config into its folder, and returns it."""
-        self._planner, self._prepare, self._seeds, self._console = planner, prepare, seeds, console
+        self._planner, self._prepare, self._console = planner, prepare, console
+        self._seeds = planner.seeds
         self._free = deque(slots)
         self._queued: deque[tuple[Trial, int]] = deque()
         self._jobs: list[Job] = []
@@ -55,7 +56,7 @@ class Scheduler:
             for job in self._jobs:
                 job.close(_TIME_TO_SAVE_S)
             for trial in self._configs:
-                trial.folder.release()
+                trial.release()
 
     def _wait(self, stop: StopRequest) -> None:
         until = time.monotonic() + _PLAN_EVERY_S
@@ -75,22 +76,17 @@ class Scheduler:
                 return
 
     def _open(self, trial: Trial) -> None:
-        self._console.say(f"Starting {trial.name}{_unless_in_the_name(trial)}")
-        if (config := self._config_of(trial)) is None:
-            self._planner.conclude(trial, "failed", {})
-            trial.folder.release()
-            return
-        self._configs[trial] = config
-        finished = trial.folder.scores(self._seeds)
-        self._queued += [(trial, seed) for seed in self._seeds if seed not in finished]
-        self._conclude_if_over(trial)
-
-    def _config_of(self, trial: Trial) -> RunConfig | None:
+        shown = "" if "=" in trial.name or not trial.settings else f": {describe(trial.settings)}"
+        self._console.say(f"Starting {trial.name}{shown}")
         try:
-            return self._prepare(trial)
+            self._configs[trial] = self._prepare(trial)
         except HeadlightError as error:
             self._console.warn(f"{trial.name} is left out: {error}")
-            return None
+            self._planner.conclude(trial, "failed")
+            return
+        finished = trial.scores(self._seeds)
+        self._queued += [(trial, seed) for seed in self._seeds if seed not in finished]
+        self._conclude_if_over(trial)
 
     def _check_jobs(self) -> None:
         for job in list(self._jobs):
@@ -99,7 +95,7 @@ class Scheduler:
                 is_poor = self._planner.should_prune(job.trial, job.scores_by_tenth)
                 has_work_left = not has_ended or self._work_of(job.trial) > 1
                 if is_poor and has_work_left:
-                    self._cut(job.trial, "pruned")
+                    self._prune(job.trial)
             if has_ended:
                 self._collect(job)
 
@@ -110,14 +106,14 @@ class Scheduler:
         trial, score = job.trial, job.score() if job.exit_code == 0 else None
         if score is not None:
             self._has_succeeded = True
-            trial.folder.record(job.seed, score)
+            record_score(trial.run_of(job.seed), score)
             self._console.say(f"Finished {trial.name}, seed {job.seed}: score {score:.5g}")
         elif self._cut_short.get(trial) != "pruned":
             self._fail(job)
         self._conclude_if_over(trial)
-        if self._failures >= _FAILURES_THAT_END_IT and not self._has_succeeded:
+        if self._failures >= _MAX_FIRST_FAILURES and not self._has_succeeded:
             raise HeadlightError(
-                f"The first {self._failures} runs all failed, so the sweep ends here. Mend the "
+                f"The first {self._failures} runs all failed, so the sweep ends here. Fix the "
                 "cause above, and start it again."
             )
 
@@ -128,8 +124,8 @@ class Scheduler:
         subject = f"{job.trial.name}, seed {job.seed},"
         if job.exit_code == 0:
             self._console.warn(
-                f"{subject} has no score, because no episode ended. Raise max_steps, or limit "
-                "the length of episodes."
+                f"{subject} has no {self._planner.space.measure}. If no episode ended, raise "
+                f"max_steps. The end of {job.log}:\n{job.last_output()}"
             )
         else:
             self._console.warn(
@@ -137,8 +133,8 @@ class Scheduler:
                 f"{job.last_output()}"
             )
 
-    def _cut(self, trial: Trial, state: State) -> None:
-        self._cut_short[trial] = state
+    def _prune(self, trial: Trial) -> None:
+        self._cut_short[trial] = "pruned"
         self._queued = deque(each for each in self._queued if each[0] is not trial)
         for job in self._jobs:
             if job.trial is trial:
@@ -153,12 +149,7 @@ class Scheduler:
         if self._work_of(trial):
             return
         state = self._cut_short.pop(trial, "done")
-        self._planner.conclude(trial, state, trial.folder.scores(self._seeds))
-        trial.folder.release()
+        self._planner.conclude(trial, state)
         del self._configs[trial]
         if state == "pruned":
             self._console.say(f"Pruned {trial.name}, which was behind the median")
-
-
-def _unless_in_the_name(trial: Trial) -> str:
-    return "" if "=" in trial.name or not trial.settings else f": {describe(trial.settings)}"

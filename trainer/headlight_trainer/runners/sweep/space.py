@@ -2,25 +2,29 @@
 
 import copy
 import itertools
+import json
 import math
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from headlight_trainer.config.document import Document, parse_value
 from headlight_trainer.config.overrides import key_path, split_assignment
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.config.run import RunConfig
+from headlight_trainer.runners.report.runs import flat_config
+from headlight_trainer.runners.report.scores import Measure
 from headlight_xorg.errors import HeadlightError
 
 Settings = dict[str, str]  # by dotted key, each value as it is written after --set
 
 _NUMBER = r"[-+]?(?:\d[\d_]*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _RANGE = re.compile(rf"\s*({_NUMBER})\s*\.\.\s*({_NUMBER})\s*(?::(.*))?")
-_MOST_IN_A_GRID = 10_000
-_MOST_CHECKED = 200
+_MAX_GRID_SIZE = 10_000
+_MAX_CHECKED = 200
 _SET_BY_THE_SWEEP = {
     "env_settings.seed": "Give --seeds N, and --seed for the first.",
     "checkpoint_settings.run_id": "Each run gets a folder inside the sweep's.",
@@ -99,7 +103,15 @@ class Space:
         self.request = request
         self.axes = list(axes)
         request.document()  # reads the file once, so that a later edit changes no trial
-        self.example = self._check()
+        valid = self._check()
+        self.example = valid[0][0]
+        measures = {Measure.of(flat_config(_plain(config))) for _, config in valid}
+        if len(measures) > 1:
+            raise HeadlightError(
+                f"These scores do not compare: {'; '.join(sorted(map(str, measures)))}. Do not "
+                "vary whether there are eval_settings or self_play, nor the metric."
+            )
+        self.measure = measures.pop()
         self.axes = [self._typed(axis) for axis in axes]
 
     @property
@@ -113,11 +125,17 @@ class Space:
             request.set(key, parse_value(text, f"--set {key}"))
         return request
 
+    def settings_in(self, config_file: Path) -> Settings:
+        """Return the settings that a trial's config was written with."""
+        config = Request(config_file).resolve()
+        values = {axis.key: _resolved_value(config, axis.key) for axis in self.axes}
+        return {key: json.dumps(value) for key, value in values.items()}
+
     def grid(self, warn: Callable[[str], None]) -> list[Settings]:
         """Return every combination that makes a valid config, and warn of the others."""
-        if (size := self._size) > _MOST_IN_A_GRID:
+        if (size := self._size) > _MAX_GRID_SIZE:
             raise HeadlightError(
-                f"The grid has {size:,} combinations, over the limit of {_MOST_IN_A_GRID:,}. "
+                f"The grid has {size:,} combinations, over the limit of {_MAX_GRID_SIZE:,}. "
                 "Add --trials N to search it instead."
             )
         valid = []
@@ -138,27 +156,26 @@ class Space:
         for values in itertools.product(*(axis.values for axis in self.axes)):
             yield dict(zip(keys, values, strict=True))
 
-    def _check(self) -> Settings:
-        """Refuse a value that is valid in no combination. Return one valid combination."""
+    def _check(self) -> list[tuple[Settings, RunConfig]]:
+        """Return valid combinations that cover every value, and refuse a value that is in none."""
         draw = random.Random(0)
-        valid: list[Settings] = []
+        valid: list[tuple[Settings, RunConfig]] = []
         for axis in self.axes:
             for value in axis.values:
-                if any(settings[axis.key] == value for settings in valid):
+                if any(settings[axis.key] == value for settings, _ in valid):
                     continue
                 others = (
                     {each.key: draw.choice(each.values) for each in self.axes}
-                    for _ in range(min(_MOST_CHECKED, 10 * self._size))
+                    for _ in range(min(_MAX_CHECKED, 10 * self._size))
                 )
-                valid.append(self._first_valid([each | {axis.key: value} for each in others]))
-        return valid[0] if valid else self._first_valid([{}])
+                valid.append(self._first_valid(each | {axis.key: value} for each in others))
+        return valid or [self._first_valid([{}])]
 
-    def _first_valid(self, candidates: Sequence[Settings]) -> Settings:
+    def _first_valid(self, candidates: Iterable[Settings]) -> tuple[Settings, RunConfig]:
         problems = []
         for settings in candidates:
             try:
-                self.request_for(settings).resolve()
-                return settings
+                return settings, self.request_for(settings).resolve()
             except HeadlightError as error:
                 problems.append(error)
         raise min(problems, key=lambda problem: len(str(problem).splitlines()))
@@ -175,12 +192,16 @@ class Space:
         return replace(axis, is_whole=isinstance(value, int))
 
 
+def _plain(config: RunConfig) -> dict[str, Any]:
+    return config.model_dump(mode="json", fallback=repr)
+
+
 def _resolved_value(config: RunConfig, key: str) -> Any:
     path = key_path(key)
     if path[0] not in RunConfig.model_fields:
         config_values = next(iter(config.all_settings.values())).plain()
     else:
-        config_values = config.model_dump(mode="json", fallback=repr)
+        config_values = _plain(config)
     return Document(config_values).get(tuple(int(p) if p.isdecimal() else p for p in path))
 
 

@@ -5,10 +5,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import stdev
-from typing import Any
+from typing import Any, get_args
 
 from headlight_trainer.checkpoints.layout import run_path
 from headlight_trainer.config.defaults import EnvInfo
@@ -24,14 +23,16 @@ from headlight_trainer.runners.sweep.folder import (
     write_record,
 )
 from headlight_trainer.runners.sweep.jobs import share_machine
+from headlight_trainer.runners.sweep.planner import Planner
 from headlight_trainer.runners.sweep.scheduler import Scheduler
 from headlight_trainer.runners.sweep.space import Range, Settings, Space, describe
-from headlight_trainer.runners.sweep.trials import GridPlanner, Outcome, Planner, Trial, TrialFolder
+from headlight_trainer.runners.sweep.trials import Outcome, State, Trial
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.files import write_atomically
 from headlight_trainer.utils.mappings import flattened
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.errors import HeadlightError
+from headlight_xorg.system.redaction import redacted
 
 BEST_CONFIG = "best.yaml"
 
@@ -43,7 +44,7 @@ _LOCAL_KEYS = (
     "torch_settings.device",
     "debug",
 )
-_MOST_RANKED = 10
+_MAX_RANKED = 10
 
 
 @dataclass(frozen=True)
@@ -85,13 +86,13 @@ class Sweep:
             f"{self.path}, {len(slots)} at a time. `headlight status` shows their progress."
         )
         self._env_info = self._probe(display, stop)
-        Scheduler(planner, self._prepare, self._seeds, slots, self._console).run(stop)
+        Scheduler(planner, self._prepare, slots, self._console).run(stop)
 
         outcomes = planner.outcomes()
         has_best = self._conclude(outcomes)
         if stop:
             self._console.say("Stopped. The same command continues the sweep.")
-        elif not has_best and not any(each.state == "running" for each in outcomes):
+        elif not has_best and not any(each.state == "unfinished" for each in outcomes):
             raise HeadlightError("No setting has a score for each seed. See the warnings above.")
         # A search is expected to stray into settings that fail.
         return grid is None or not any(each.state == "failed" for each in outcomes)
@@ -116,10 +117,6 @@ class Sweep:
             raise HeadlightError("The last seed would be above 2147483647. Choose a lower --seed.")
         if options.force and options.storage:
             raise HeadlightError("--force leaves a shared study alone. Choose another --run-id.")
-        if (options.trials or options.storage) and not find_spec("optuna"):
-            raise HeadlightError(
-                "--trials and --storage need Optuna: pip install 'headlight-rl[sweep]'"
-            )
         backend_for(config)  # a missing build is found once, and not by every run
 
     def _probe(self, display: DisplayChoice, stop: StopRequest) -> EnvInfo | None:
@@ -144,28 +141,19 @@ class Sweep:
         options, definition = self._options, self._definition()
         if moved := check_folder(self.path, definition, force=options.force):
             self._console.say(f"The earlier sweep is now in {moved}.")
-        if grid is not None and not options.storage:
-            write_record(self.path, definition, arguments)
-            return GridPlanner(self.path, grid, self._seeds)
-
-        from headlight_trainer.runners.sweep.study import StudyPlanner
-
+        name = self._example.checkpoint_settings.run_id
         if not options.storage:  # the study's file goes into the folder
             write_record(self.path, definition, arguments)
-        name = self._example.checkpoint_settings.run_id
-        planner = StudyPlanner(
-            self.path,
-            name,
-            options.storage,
-            self._space.axes,
-            size=size,
-            grid=grid,
-            prunes=options.prunes,
+        planner = Planner(
+            self.path, self._space, self._seeds, size, grid, options.storage, name, options.prunes
         )
-        shared = {k: v for k, v in definition.items() if k != "env_settings.env_path"}
-        advice = "Give the same arguments on every machine, or another --run-id."
-        refuse_another(planner.agree_on(shared), shared, f"The study '{name}'", advice)
-        write_record(self.path, definition, arguments)
+        if options.storage:
+            shared = redacted(definition, {})
+            shared.pop("env_settings.env_path", None)
+            advice = "Give the same arguments on every machine, or another --run-id."
+            agreed = redacted(planner.agree_on(shared), {})
+            refuse_another(agreed, shared, f"The study '{name}'", advice)
+            write_record(self.path, definition, arguments)
         return planner
 
     def _definition(self) -> dict[str, str]:
@@ -200,30 +188,29 @@ class Sweep:
             values.setdefault("env_settings", {}).setdefault(
                 "num_envs", config.env_settings.num_envs
             )
-        write_atomically(trial.folder.config, written_yaml(values).encode())
+        write_atomically(trial.config, written_yaml(values).encode())
         return config
 
     def _conclude(self, outcomes: Sequence[Outcome]) -> bool:
         """Print the ranking and write the best config. Return whether there is one."""
-        done = sorted((o for o in outcomes if o.state == "done"), key=lambda o: -o.score)
-        states = [outcome.state for outcome in outcomes]
-        words = {"done": "done", "pruned": "pruned", "failed": "failed", "running": "unfinished"}
-        counts = [
-            f"{states.count(state)} {word}" for state, word in words.items() if state in states
-        ]
+        measure, states = self._space.measure, [outcome.state for outcome in outcomes]
+        done = [outcome for outcome in outcomes if outcome.state == "done"]
+        done.sort(key=lambda outcome: -measure.sign * outcome.score)
+        counts = [f"{states.count(state)} {state}" for state in get_args(State) if state in states]
         self._console.say(f"\nSettings: {', '.join(counts) or 'none begun'}.")
         if not done:
             return False
-        self._console.say("\n".join(_ranking(done[:_MOST_RANKED])))
+        self._console.say(f"A run's score is its {measure}.")
+        self._console.say("\n".join(_ranking(done[:_MAX_RANKED])))
 
         best, file = done[0], self.path / BEST_CONFIG
         heading = f"# The best settings of a sweep, with a score of {best.score:.5g}.\n"
         with taking_turns(self.path):
-            write_atomically(file, (heading + written_yaml(self._written(best.settings))).encode())
+            write_atomically(
+                file, (heading + written_yaml(self._written(best.trial.settings))).encode()
+            )
         self._console.say(f"\nBest config: {file}")
-        run = TrialFolder(self.path / best.name).run_of(
-            max(best.scores, key=best.scores.__getitem__)
-        )
+        run = best.trial.run_of(max(best.scores, key=lambda s: measure.sign * best.scores[s]))
         self._console.say(f"Its best run: {run}{'' if run.is_dir() else ', on another machine'}")
         self._console.say(f"Compare them all: headlight report {shlex.quote(str(self.path))}")
         return True
@@ -233,7 +220,7 @@ def _ranking(outcomes: Sequence[Outcome]) -> Iterator[str]:
     yield f"{'score':>10}{'std':>10}  settings"
     for outcome in outcomes:
         std = f"{stdev(outcome.scores.values()):.3g}" if len(outcome.scores) > 1 else "-"
-        yield f"{outcome.score:>10.5g}{std:>10}  {describe(outcome.settings) or 'as given'}"
+        yield f"{outcome.score:>10.5g}{std:>10}  {describe(outcome.trial.settings) or 'as given'}"
 
 
 def _count(number: int, noun: str) -> str:

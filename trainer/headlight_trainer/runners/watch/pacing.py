@@ -10,14 +10,14 @@ Value = TypeVar("Value")
 
 
 class Paced(Generic[Value]):
-    """Holds a value that is computed again only as often as its share of a core pays for.
+    """A cached value, computed again at most every `min_s` and within a `share` of one core.
 
     Every tab gets the same value, so more of them cost the run nothing more.
     """
 
-    def __init__(self, compute: Callable[[], Value], least_s: float, share: float) -> None:
+    def __init__(self, compute: Callable[[], Value], min_s: float, share: float) -> None:
         self._compute = compute
-        self._least_s = least_s
+        self._min_s = min_s
         self._share = share
         self._lock = threading.Lock()
         self._due_at = -math.inf
@@ -31,14 +31,14 @@ class Paced(Generic[Value]):
                 self._value = self._compute()
                 # The first time also pays for imports, and for reading all that came before.
                 cost_s = 0.0 if is_first else time.thread_time() - began + self._extra_s
-                self._due_at = time.monotonic() + max(self._least_s, cost_s / self._share)
+                self._due_at = time.monotonic() + max(self._min_s, cost_s / self._share)
             return self._value
 
     def expire(self) -> None:
         self._due_at = -math.inf
 
     def charge(self, seconds: float) -> None:
-        """Counts CPU time that the present computation has caused in another process."""
+        """Count CPU time that the present computation has caused in another process."""
         self._extra_s += seconds
 
     @property

@@ -11,15 +11,15 @@ from typing import Any
 from headlight_trainer.checkpoints.location import Location, locate
 from headlight_trainer.profiling.live import find_live_runs
 from headlight_trainer.runners.report.markup import document, tag
-from headlight_trainer.runners.report.search import names_of
+from headlight_trainer.runners.report.runs import names_of
 from headlight_trainer.runners.watch.pacing import Paced
 from headlight_trainer.runners.watch.view import Parts, RunView
 
-_SLOWEST_POLL_S = 2.0
+_MAX_POLL_S = 2.0
 
 
 def page_html() -> bytes:
-    """Returns the empty page, which its script fills."""
+    """Return the empty page, which its script fills."""
     files = resources.files(__package__)
     script = files.joinpath("watch.js").read_text()
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -45,7 +45,7 @@ def page_html() -> bytes:
 
 
 def folder_to_watch(given: str, results: Path) -> Path:
-    """Returns the folder that a path or an id names. A run that trains is found from anywhere."""
+    """Return the folder that a path or an id names. A run that trains is found from anywhere."""
     if any((found := locate(given, results)).runs()):
         return found.path
     for run in find_live_runs([]):
@@ -55,22 +55,22 @@ def folder_to_watch(given: str, results: Path) -> Path:
 
 
 class Updates:
-    """Knows the runs under `root`, and if it looks `everywhere`, all that train on this machine."""
+    """Answers the page about the runs under `root`, and with `everywhere` all that train here."""
 
     def __init__(self, root: Path, *, everywhere: bool) -> None:
         self._root = root.resolve()
         self._everywhere = everywhere
         self._views: dict[Path, RunView] = {}
-        self._runs = Paced(self._find_runs, least_s=3.0, share=0.001)
+        self._runs = Paced(self._find_runs, min_s=3.0, share=0.001)
 
     def answer(self, loop: str, run: str, known: Collection[str]) -> dict[str, Any]:
-        """Returns the parts whose versions are not `known`, for the "fast" or the "slow" loop.
+        """Return the parts whose versions are not `known`, for the "fast" or the "slow" loop.
 
         `run` is one of the folders that an earlier answer listed, and otherwise the first is shown.
         """
         runs = self._runs.get()
         if not runs:
-            return {"run": "", "runs": [], "parts": {}, "wait_s": _SLOWEST_POLL_S}
+            return {"run": "", "runs": [], "parts": {}, "wait_s": _MAX_POLL_S}
         folder = next((f for f in runs.values() if str(f) == run), next(iter(runs.values())))
         view = self._views[folder]
         sources = [view.saved]
@@ -80,7 +80,7 @@ class Updates:
         for source in sources:
             parts |= source.get()
         versions = {name: _version(name, part) for name, part in parts.items()}
-        wait_s = min([_SLOWEST_POLL_S, *(source.due_in_s for source in sources)])
+        wait_s = min([_MAX_POLL_S, *(source.due_in_s for source in sources)])
         return {
             "run": str(folder),
             "runs": [(name, str(f), self._views[f].live is not None) for name, f in runs.items()],

@@ -22,8 +22,8 @@ from headlight_trainer.runners.watch.page import Updates, page_html
 from headlight_xorg.errors import HeadlightError
 
 TOKEN_VARIABLE = "HEADLIGHT_WATCH_TOKEN"
-_USUAL_PORT = 6007
-_SHORTEST_TOKEN = 16
+_DEFAULT_PORT = 6007
+_MIN_TOKEN_LENGTH = 16
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -43,9 +43,9 @@ class WatchServer(ThreadingTCPServer):
         self.updates = updates
         self.page = page_html()
         self.token = os.environ.get(TOKEN_VARIABLE) or secrets.token_urlsafe(24)
-        if len(self.token) < _SHORTEST_TOKEN:
+        if len(self.token) < _MIN_TOKEN_LENGTH:
             raise HeadlightError(
-                f"{TOKEN_VARIABLE} is short enough to guess. Give it at least {_SHORTEST_TOKEN} "
+                f"{TOKEN_VARIABLE} is short enough to guess. Give it at least {_MIN_TOKEN_LENGTH} "
                 "characters, or leave it unset for a random one."
             )
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -53,7 +53,7 @@ class WatchServer(ThreadingTCPServer):
             self._listen(host, port)
         except (OSError, OverflowError, UnicodeError) as error:
             raise HeadlightError(
-                f"Cannot listen on {host}, port {port or _USUAL_PORT}: {error}. "
+                f"Cannot listen on {host}, port {port or _DEFAULT_PORT}: {error}. "
                 "Pass another --port or --host."
             ) from None
         address = ip_address(self.socket.getsockname()[0])
@@ -67,7 +67,7 @@ class WatchServer(ThreadingTCPServer):
 
     def _listen(self, host: str, port: int | None) -> None:
         try:
-            super().__init__((host, _USUAL_PORT if port is None else port), _Handler)
+            super().__init__((host, _DEFAULT_PORT if port is None else port), _Handler)
         except OSError as error:
             if port is not None or error.errno != errno.EADDRINUSE:
                 raise

@@ -2,19 +2,20 @@
 
 import contextlib
 import io
-from datetime import timedelta
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from PIL import Image
 
 from headlight_trainer.checkpoints.layout import LOGS
+from headlight_trainer.metrics.tags import RETURN
 from headlight_trainer.profiling.live import BehaviorState, LiveRun, Picture, RunState
 from headlight_trainer.profiling.profile import PROFILE
 from headlight_trainer.runners.report.comparison import Comparison
 from headlight_trainer.runners.report.markup import (
     NOTHING,
     data_url,
+    duration,
     facts,
     html_of,
     number,
@@ -30,7 +31,7 @@ from headlight_trainer.runners.watch.pacing import Paced
 # HTML by the id of the element that holds it; under "pictures", captions and addresses.
 Parts = dict[str, str | list[tuple[str, str]]]
 
-_MOST_EXACT_PIXELS = 160 * 160  # larger pictures go as JPEG, which is quicker to write
+_MAX_PNG_PIXELS = 160 * 160  # larger pictures go as JPEG, which is quicker to write
 
 
 class RunView:
@@ -38,14 +39,14 @@ class RunView:
 
     def __init__(self, folder: Path) -> None:
         self.live: LiveRun | None = None
-        self.pictures = Paced(self._pictures, least_s=0.2, share=0.006)
-        self.figures = Paced(self._figures, least_s=1.0, share=0.0015)
-        self.saved = Paced(self._saved, least_s=2.0, share=0.0035)
+        self.pictures = Paced(self._pictures, min_s=0.2, share=0.006)
+        self.figures = Paced(self._figures, min_s=1.0, share=0.0015)
+        self.saved = Paced(self._saved, min_s=2.0, share=0.0035)
         self._reader = RunReader(folder)
         self._last_saved: tuple[object, Parts] = (None, {})
 
     def follow(self, live: LiveRun | None) -> None:
-        """Takes note of whether the run is training."""
+        """Note whether the run is training."""
         was_live, self.live = self.live is not None, live
         if was_live != (live is not None):
             self.saved.expire()
@@ -62,10 +63,11 @@ class RunView:
             return {}
         profile = live.profile()
         split = time_split(profile.usage, profile) if profile and profile.usage.wall_s else []
-        running = timedelta(seconds=round(state.running_s))
         badge = _badge("Stalled" if state.is_stalled else "Training")
         return {
-            "state": _html(badge, tag("span", f"{state.environment}, for {running}")),
+            "state": _html(
+                badge, tag("span", f"{state.environment}, for {duration(state.running_s)}")
+            ),
             "progress": _html(*(_progress(state, behavior) for behavior in state.behaviors)),
             "time": _time("Where the last two minutes went", split),
         }
@@ -84,7 +86,8 @@ class RunView:
 
 def _curves(run: Run) -> Parts:
     comparison = Comparison([run])
-    returns = list(comparison.returns()) or [tag("p", "No return is logged yet.", class_="note")]
+    returns = list(comparison.returns((760, 260)))
+    returns = returns or [tag("p", "No return is logged yet.", class_="note")]
     return {
         "returns": _html(*returns),
         "curves": _html(*sections({"Curves": comparison.other_curves()})),
@@ -92,10 +95,11 @@ def _curves(run: Run) -> Parts:
 
 
 def _as_it_ended(run: Run) -> Parts:
-    rows = (
-        tag("article", tag("h3", name), facts({"Step": f"{run.last_step(name):,}"}))
-        for name in run.curves
-    )
+    rows = []
+    for name, curves in run.curves.items():
+        last = number(curves[RETURN][-1][1]) if RETURN in curves else NOTHING
+        figures = facts({"Step": f"{run.last_step(name):,}", "Return": last})
+        rows.append(tag("article", tag("h3", name), figures))
     split = time_split(run.usage, run.profile) if run.usage else []
     return {
         "state": _html(_badge("Not live"), tag("span", "This is what its folder holds.")),
@@ -128,7 +132,7 @@ def _time(heading: str, split: list[Element]) -> str:
 
 def _address_of(picture: Picture) -> str:
     image, file = Image.fromarray(picture.pixels), io.BytesIO()
-    if image.width * image.height <= _MOST_EXACT_PIXELS:
+    if image.width * image.height <= _MAX_PNG_PIXELS:
         image.save(file, "PNG", compress_level=1)
         return data_url(file.getvalue(), "png")
     image.save(file, "JPEG", quality=85)
