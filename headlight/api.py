@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headlight.passed_objects import PassedObjects, pickled
 from headlight.relay import Relay, notebook_variables
@@ -20,6 +20,9 @@ from headlight_trainer.utils.plugins import PASSED_VARIABLE
 from headlight_trainer.utils.run_names import RESULTS_DIR, RUN_ID
 from headlight_xorg.errors import HeadlightError
 from headlight_xorg.system.tether import Tethered
+
+if TYPE_CHECKING:
+    from headlight_trainer.runners.evaluation.scores import Scores
 
 Env = str | os.PathLike[str] | Callable[..., Any]
 
@@ -54,16 +57,19 @@ def evaluate(
     sample: bool = False,
     video: str | os.PathLike[str] | None = None,
     best: bool = False,
-) -> dict[str, list[float]]:
+    **flags: Any,
+) -> dict[str, "Scores"]:
     """Do what `headlight eval` does, and return each behavior's episode returns.
 
     `run` is a run's folder, a checkpoint or an ONNX file. `best` takes a run's best checkpoints.
+    `flags` are the command's other flags with underscores, such as `num_envs=4`. Each list of
+    returns also has `lengths`, `info`, `success_rate` and `summary()`.
     """
     passed = PassedObjects()
     name = passed.name_env(env)
     passed.add_from_main(_stored_config(run, RESULTS_DIR))
-    settings = {"episodes": episodes, "seed": seed, "sample": sample, "best": best, "env": name}
-    return dict(_call("evaluate", passed, run=os.fspath(run), video=video, settings=settings))
+    flags |= {"episodes": episodes, "seed": seed, "sample": sample, "best": best, "video": video}
+    return dict(_call("evaluate", passed, run=os.fspath(run), flags=flags | {"env": name}))
 
 
 def _stored_config(run: str | os.PathLike[str], results_dir: str) -> str:

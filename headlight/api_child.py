@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import sys
+from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,32 +25,37 @@ def _train(stop: StopRequest, env: str | None, config: Any, flags: dict[str, Any
 
     plugins = {key: flags.pop(key) for key in _PLUGIN_LISTS if key in flags}
     options = run_parser("train", "").parse_args([])
-    for name, value in flags.items():
-        if not hasattr(options, name):
-            raise HeadlightError(
-                f"There is no option '{name}'. `headlight train --help` lists them."
-            )
-        setattr(options, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    _set_flags(options, flags, "train")
     options.env = env
     options.config = config if config is None or isinstance(config, Mapping) else Path(config)
     request = request_from(options)
     for key, named in plugins.items():
         if named is not None:
             request.set(key, quoted(named if isinstance(named, list) else [named]), key)
+    return str(train(request, _display_of(options), stop, quiet=bool(options.quiet)))
+
+
+def _evaluate(stop: StopRequest, run: str, flags: dict[str, Any]) -> Mapping[str, list[float]]:
+    from headlight.commands.eval import config_from, make_parser
+    from headlight_trainer.runners.evaluate import evaluate
+
+    options = make_parser().parse_args(["--", run])
+    _set_flags(options, flags, "eval")
+    return evaluate([run], config_from(options), _display_of(options), stop).get(run, {})
+
+
+def _set_flags(options: Namespace, flags: dict[str, Any], command: str) -> None:
+    for name, value in flags.items():
+        if not hasattr(options, name):
+            raise HeadlightError(
+                f"There is no option '{name}'. `headlight {command} --help` lists them."
+            )
+        setattr(options, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def _display_of(options: Namespace) -> DisplayChoice:
     gpus = options.gpus.split(",") if isinstance(options.gpus, str) else options.gpus
-    display = DisplayChoice(options.display, gpus and list(map(str, gpus)), options.require_gpu)
-    return str(train(request, display, stop, quiet=bool(options.quiet)))
-
-
-def _evaluate(
-    stop: StopRequest, run: str, video: str | None, settings: dict[str, Any]
-) -> dict[str, list[float]]:
-    from headlight_trainer.runners.evaluate import EvalConfig, evaluate
-
-    options = run_parser("eval", "").parse_args([])
-    display = DisplayChoice(options.display, options.gpus, options.require_gpu)
-    config = EvalConfig(**settings, video=Path(video) if video else None)
-    return evaluate([run], config, display, stop).get(run, {})
+    return DisplayChoice(options.display, gpus and list(map(str, gpus)), options.require_gpu)
 
 
 def _states_of(names: list[str]) -> dict[str, bytes]:

@@ -16,8 +16,9 @@ from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
 from headlight_trainer.envs.select import backend_for
 from headlight_trainer.metrics.video import Video
+from headlight_trainer.runners.evaluation.evaluator import Evaluator, eval_config_of
 from headlight_trainer.runners.evaluation.film import Film
-from headlight_trainer.runners.evaluation.playthrough import Playthrough
+from headlight_trainer.runners.evaluation.scores import Scores
 from headlight_trainer.runners.evaluation.sources import (
     CheckpointSource,
     OnnxSource,
@@ -32,6 +33,8 @@ from headlight_xorg.errors import HeadlightError
 
 _WINDOW = {"width": 640, "height": 480}  # training's 84x84 shows nothing
 _ONLY_FOR_TRAINING = {"eval_settings", "loggers", "callbacks", "checkpoint_settings"}
+_SPLIT_KEYS = {"env_path", "env_args", "kwargs", "wrappers", "environment_parameters"}
+_NO_LIMIT = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -43,126 +46,150 @@ class EvalConfig:
     sample: bool = False
     best: bool = False
     max_episode_steps: int | None = None
+    num_envs: int | None = None
+    torch_device: str | None = None
     video: Path | None = None
+    quiet: bool = False
+    training_env: bool = False
     env: str | None = None
     env_args: Sequence[str] | None = None
     overrides: Sequence[tuple[str, Any]] = ()
 
-    def videos(self, count: int) -> list[Path | None]:
-        """One file for each of so many models."""
-        if self.video is None or count == 1:
-            return [self.video] * count
-        return [self.video.with_stem(f"{self.video.stem}-{n + 1}") for n in range(count)]
-
 
 def evaluate(
     paths: Sequence[str], options: EvalConfig, display: DisplayChoice, stop: StopRequest
-) -> dict[str, dict[str, list[float]]]:
-    """The episode returns of each path's behaviors. Each path gets a new, equally seeded player."""
-    if options.episodes < 1:
-        raise HeadlightError("--episodes must be at least 1.")
-    console = Console(quiet_stdout=True)
+) -> dict[str, dict[str, Scores]]:
+    """Score each path's behaviors. All paths meet the same starts."""
+    console = Console(quiet_stdout=True, quiet=options.quiet)
     sources = {path: open_source(path, console.warn, options.best) for path in paths}
-    if any(isinstance(source, CheckpointSource) for source in sources.values()):
-        from headlight_trainer.compute.devices import prepare_cpu
-
-        prepare_cpu()
     # A model from elsewhere plays where the runs beside it do, at their lessons.
     first_run = next((each for each in sources.values() if each.configuration), None)
     results = {}
-    for (path, source), video in zip(sources.items(), options.videos(len(sources)), strict=True):
+    for number, (path, source) in enumerate(sources.items(), 1):
         if stop:
             break
         home = source if source.configuration else first_run or source
         config = _config_for(home.configuration, options, console)
         for name in source.specs:
             console.say(f"{name}: {source.origin(name)}")
-        if isinstance(source, OnnxSource) and not (
-            options.sample or source.model.can_be_deterministic
-        ):
-            console.warn(f"{path} has no outputs for the likeliest actions, so it samples.")
-        playthrough = Playthrough(
-            source, options.episodes, not options.sample, console.warn, options.max_episode_steps
+        video = options.video
+        if video and len(sources) > 1:
+            video = video.with_stem(f"{video.stem}-{number}")
+        results[path] = _play(
+            source, config, _lessons_of(home, config), video, display, console, stop
         )
-        _play(playthrough, config, _lessons_of(home, config), video, display, console, stop)
-        results[path] = {name: scores.returns for name, scores in playthrough.scores.items()}
     return results
 
 
 def _play(
-    playthrough: Playthrough,
+    source: PolicySource,
     config: RunConfig,
     curriculum: Curriculum,
     video_path: Path | None,
     display: DisplayChoice,
     console: Console,
     stop: StopRequest,
-) -> None:
-    source, backend = playthrough.source, backend_for(config).for_evaluation()
+) -> dict[str, Scores]:
     has_camera = any(sensor.is_image for spec in source.specs.values() for sensor in spec.sensors)
-    rendering = backend.with_rendered_frames() if video_path and not has_camera else None
-    if films_window := bool(video_path and not (has_camera or rendering)):
+    needs_frames = bool(video_path and not has_camera)
+    if films_window := needs_frames and not backend_for(config).with_rendered_frames():
         config = _with_a_window(config)
-        backend = backend_for(config).for_evaluation()
+    backend = backend_for(config).for_policies(source.specs.values()).for_evaluation()
+    backend = (needs_frames and backend.with_rendered_frames()) or backend
     with contextlib.ExitStack() as stack:
         video = stack.enter_context(contextlib.closing(Video(video_path))) if video_path else None
         logs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headlight-eval-")))
-        env_manager = stack.enter_context(
-            EnvManager(rendering or backend, config, display, logs, console, stop)
-        )
+        env_manager = stack.enter_context(EnvManager(backend, config, display, logs, console, stop))
+        if isinstance(source, CheckpointSource):
+            _choose_device(source, config.torch_settings.device, env_manager, console)
         env_manager.probe()
+        evaluator = Evaluator(source, config, env_manager, console.warn)
         if video:
             video.fps = env_manager.backend.render_fps
             window = partial(grab_window, env_manager.displays[0].environ())
-            playthrough.film = Film(
-                video, has_own_sensor=bool(rendering), window=window if films_window else None
-            )
-        source.seed(config.env_settings.seed)
-        env_manager.start(1, config.gym_settings.placement, curriculum.command())
-        playthrough.play(env_manager, stop.__bool__)
-    if video and not (video.frames or stop):
+            evaluator.watchers.append(Film(video, window if films_window else None))
+        scores = evaluator.run(curriculum.command(), stop.__bool__)
+    if video and video.frames:
+        console.say(f"Wrote {video_path}")
+    elif video and not stop:
         console.warn(
             f"{video_path} was not written: no agent has a camera, and the player showed no window."
         )
+    return scores
+
+
+def _choose_device(
+    source: CheckpointSource, asked: str | None, env_manager: EnvManager, console: Console
+) -> None:
+    from headlight_trainer.compute.devices import choose_device, prepare_cpu
+
+    prepare_cpu()
+    asked = None if asked == "auto" else asked
+    if asked or source.is_faster_on_gpu:
+        gpu = env_manager.displays[0].gpu
+        source.device = str(choose_device(asked, gpu.uuid if gpu else None, False, lambda _: None))
+    if source.device != "cpu":
+        console.say(f"Acting on {source.device}.")
 
 
 def _config_for(stored: Path | None, options: EvalConfig, console: Console) -> RunConfig:
+    """The environment to play in, with the options as its `eval_settings`."""
     if stored is None and options.env is None:
         raise HeadlightError(
             "The model lies in no run's folder, so its environment is not known. Add --env."
         )
-    values: dict[str, Any] = {}
-    if stored:
-        trained = Request(stored).resolve()
-        values = trained.model_dump(mode="json", exclude=_ONLY_FOR_TRAINING)
-        if options.env not in (None, trained_in := trained.env_settings.env_path):
-            _leave_out_training_arguments(values, str(options.env), trained_in, console)
-    request = Request(values)
-    given = {"env_path": options.env, "env_args": options.env_args, "seed": options.seed}
-    for key, value in (given | {"num_envs": 1}).items():
-        if value is not None:
-            flag = f"--{key.removesuffix('_path').replace('_', '-')}"
-            request.run["env_settings", key] = (value, flag)
-    for key, value in options.overrides:
-        request.set(key, value)
-    return request.resolve()
+    trained = Request(stored).resolve() if stored else None
+    values = _stored_values(trained, options, console) if trained else {}
+    limit = (
+        trained.eval_settings.max_episode_steps if trained and trained.eval_settings else _NO_LIMIT
+    )
+    request = Request(values | {"eval_settings": {"max_episode_steps": limit}})
+    # A video shows one episode after another.
+    num_envs = 1 if options.video and options.num_envs is None else options.num_envs
+    for key, value, flag in [
+        ("env_settings.env_path", options.env, "--env"),
+        ("env_settings.env_args", options.env_args, "--env-args"),
+        ("eval_settings.episodes", options.episodes, "--episodes"),
+        ("eval_settings.seed", options.seed, "--seed"),
+        ("eval_settings.sample", options.sample, "--sample"),
+        ("eval_settings.max_episode_steps", options.max_episode_steps, "--max-episode-steps"),
+        ("eval_settings.num_envs", num_envs, "--num-envs"),
+        ("torch_settings.device", options.torch_device or "auto", "--torch-device"),
+        *((key, value, None) for key, value in options.overrides),
+    ]:
+        if value is not None or flag is None:
+            request.set(key, value, flag)
+    return eval_config_of(request.resolve())
 
 
-def _leave_out_training_arguments(
-    values: dict[str, Any], env: str, trained_in: str | None, console: Console
-) -> None:
-    """They were meant for another environment. Wrappers stay, as they shape what a policy sees."""
-    env_settings, gym = values["env_settings"], values["gym_settings"]
+def _stored_values(config: RunConfig, options: EvalConfig, console: Console) -> dict[str, Any]:
+    """A run's settings for its evaluation's environment, less those that --env makes wrong."""
+    settings, env = config.eval_settings, options.env
+    split = settings.model_dump(include=_SPLIT_KEYS, exclude_defaults=True) if settings else {}
+    if settings and split and not options.training_env:
+        if env in (None, settings.env_path or config.env_settings.env_path):
+            config = eval_config_of(config)
+            console.say(
+                f"Playing in the evaluation split, with the {' and '.join(split)} of the run's "
+                "eval_settings. For training's environment, add --training-env."
+            )
+        else:
+            console.say(f"{env} is made without the run's eval_settings.")
+    values = config.model_dump(mode="json", exclude=_ONLY_FOR_TRAINING)
+    if env is None or env == (own := config.env_settings.env_path):
+        return values
+    # Wrappers stay, as they shape what a policy sees.
     if not is_gym_id(env):
         values.pop("gym_settings", None)
-    elif kwargs := gym.pop("kwargs", None):
+    elif kwargs := values["gym_settings"].pop("kwargs", None):
         console.say(
             f"{env} is made without the kwargs of training ({', '.join(kwargs)}). "
             "To pass one, add --set gym_settings.kwargs.NAME=VALUE."
         )
-    if is_gym_id(env) or env == EDITOR or DEMO in (env, trained_in):
-        env_settings.pop("env_args", None)
-        env_settings.pop("num_areas", None)
+    if is_gym_id(env) or env == EDITOR or DEMO in (env, own):
+        for key in ("env_args", "num_areas", "num_envs"):
+            values["env_settings"].pop(key, None)
+    return values
 
 
 def _with_a_window(config: RunConfig) -> RunConfig:

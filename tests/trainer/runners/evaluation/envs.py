@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+import pettingzoo
 from gymnasium import spaces
 
 
@@ -42,3 +43,55 @@ class Echo(gymnasium.Env):
 
 def held_out(bonus=-1000.0, sees=False):
     return Echo(bonus, sees=sees)
+
+
+class Walk(gymnasium.Env):
+    """A chaotic walk whose seed decides its length. Only a long one succeeds, and says so."""
+
+    observation_space = spaces.Box(-1, 1, (5,))
+    action_space = spaces.Box(-1, 1, (2,))
+    wind = 0.0
+
+    def __init__(self, noise="own"):
+        self.noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.length = int(self.np_random.integers(1, 40))
+        self.at = self.np_random.uniform(-1, 1, 5).astype(np.float32)
+        return self.at, {}
+
+    def step(self, action):
+        noise = (self.np_random if self.noise == "own" else np.random).normal(size=5)
+        self.at = np.sin(9 * self.at + 1000 * action.sum() + noise + self.wind).astype(np.float32)
+        self.left -= 1
+        info = {"steps": self.length} | ({"success": True} if self.length > 20 else {})
+        return self.at, float(self.at[0]), not self.left, False, info
+
+
+def walks(num_envs):
+    return gymnasium.vector.SyncVectorEnv([Walk] * num_envs)
+
+
+class Race(pettingzoo.ParallelEnv):
+    """Two walks, one of which ends before the other."""
+
+    possible_agents = ("runner_0", "runner_1")
+    metadata = {"name": "race"}  # noqa: RUF012
+
+    def observation_space(self, agent):
+        return Walk.observation_space
+
+    def action_space(self, agent):
+        return Walk.action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        self.walks = {agent: Walk() for agent in self.agents}
+        seeds = np.random.default_rng(seed).integers(10**6, size=2).tolist()
+        return {a: self.walks[a].reset(seed=seeds.pop())[0] for a in self.agents}, {}
+
+    def step(self, actions):
+        results = [self.walks[agent].step(action) for agent, action in actions.items()]
+        self.agents = [agent for agent in self.agents if self.walks[agent].left]
+        return tuple(dict(zip(actions, part, strict=True)) for part in zip(*results, strict=True))

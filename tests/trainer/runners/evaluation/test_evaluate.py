@@ -25,7 +25,7 @@ def scores(runs, *arguments):
 def play(policy, env, episodes):
     returns = []
     for episode in range(episodes):
-        (obs, _), state, total, ended = env.reset(seed=None if episode else 0), None, 0, False
+        (obs, _), state, total, ended = env.reset(seed=episode), None, 0, False
         while not ended:
             action, state = policy.predict(obs, state)
             assert env.action_space.contains(action)
@@ -87,7 +87,7 @@ def test_a_run_of_format_1_predicts_from_sensors_and_its_model_needs_no_run(runs
 
 
 def test_a_saved_behavior_that_never_appears_is_named(runs, monkeypatch):
-    monkeypatch.setattr("headlight_trainer.runners.evaluation.playthrough._ABSENT_MESSAGES", 5)
+    monkeypatch.setattr("headlight_trainer.runners.evaluation.referee._MAX_IDLE_MESSAGES", 5)
     runs.train(runs.config(max_steps=50), "--env", runs.build("count", "--name", "Late"))
     shutil.copytree(runs.run / "Late", runs.folder / "Late")
     runs.train(runs.config(max_steps=50), "--env", runs.build("count"), "--force")
@@ -113,10 +113,10 @@ def test_every_model_that_unity_ships_acts_within_its_masks():
 
 @pytest.mark.skipif(not shutil.which("glxgears"), reason="glxgears is not installed")
 def test_a_video_films_the_players_window_where_no_agent_has_a_camera(runs):
-    build = runs.build("masks", "--wait-s", 0.05)
+    build = runs.build("masks", "--wait-s", 1.5)
     build.write_text(build.read_text().replace("\n", "\nglxgears -geometry 320x256 &\n", 1))
     model = ROOT / "tests/fixtures/format-1/dqn/Toy.onnx"
-    flags = "--env", build, "--display", "software", "--episodes", 200, "--video", "window.gif"
+    flags = "--env", build, "--display", "software", "--episodes", 1, "--video", "window.gif"
     assert runs.command("eval", model, *flags).code == 0
     with Image.open("window.gif") as video:
         video.seek(video.n_frames - 1)

@@ -24,7 +24,12 @@ def test_the_best_evaluation_is_kept_and_eval_gives_its_score_again(runs):
     assert read_checkpoint(runs.run / "Echo/best.pt").step == max(returns, key=returns.get)
     arguments = "--episodes", 2, "--json", "--display", "none"
     again = json.loads(runs.command("eval", runs.run / "Echo/best.onnx", *arguments).out)["Echo"]
-    assert sum(again) / 2 + 4000 == pytest.approx(max(returns.values()), 1e-5)
+    assert sum(again) / 2 == pytest.approx(max(returns.values()), 1e-5)
+    result = runs.command("eval", "ppo", "--best", *arguments)
+    assert json.loads(result.out)["Echo"] == pytest.approx(again) and "the kwargs of" in result.err
+    assert (
+        max(json.loads(runs.command("eval", "ppo", "--training-env", *arguments).out)["Echo"]) < 200
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,3 +56,13 @@ def test_without_evaluation_the_best_is_by_training_return(runs, monkeypatch, co
 
 def test_the_editor_cannot_be_its_own_evaluation(runs):
     assert "eval_settings.env_path" in runs.refused(runs.config({"eval_settings": {"seed": 1}}))
+
+
+def test_a_metric_stops_the_run_and_a_new_measure_scores_the_old_best_again(runs):
+    flags = "--env", ECHO, "--num-envs", 1, "--lockstep"
+    out = runs.train(config(runs, interval=40, metric="success", stop_at=1), *flags).out
+    assert "its success has reached 1" in out and runs.checkpoint("Echo").step == 40
+    shortest = config(runs, interval=40, metric="length", minimize=True)
+    runs.train(shortest, *flags, "--resume", "--max-steps", 80)
+    best = json.loads((runs.run / "Echo/best.json").read_text())
+    assert (best["step"], best["value"]) == (40, -4) and runs.checkpoint("Echo").step == 80

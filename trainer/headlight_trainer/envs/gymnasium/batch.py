@@ -35,6 +35,8 @@ class EnvBatch(ABC):
         self.parameters = parameters
         self.behaviors: dict[str, BehaviorWriter] = {}  # those met so far, by name
         self.make_copy: Callable[[], Any] | None = None  # for one that has failed
+        # In an evaluation each copy plays one game. These are the seeds of those still playing.
+        self.games: dict[int, int] | None = None
         self._version = min(
             (saved.get("version", 2) if saved else 1 for saved in factory.saved_spaces.values()),
             default=VERSION,
@@ -59,8 +61,18 @@ class EnvBatch(ABC):
     def step(self, actions: Mapping[str, Actions]) -> None:
         """Carry out the actions, which are by behavior id."""
 
+    def start_games(self, seeds: Sequence[int]) -> None:
+        """Reset each copy with its seed, for one game of an evaluation."""
+        self.games = dict(enumerate(seeds))
+        self.parameters.reseed(seeds[0])
+        self.factory.seed_process(seeds[0])
+        self.reset(seeds)
+
     def report(self, writer: StepWriter) -> None:
         """Add the copies that have failed to the next message, and at times the wrappers' state."""
+        if self.games is not None:
+            for behavior in self.behaviors.values():
+                behavior.games = self.games
         if self._failures:
             writer.failures.append(self._failures[0])  # those of one step count once
             for episode in self._abandoned:
@@ -94,6 +106,8 @@ class EnvBatch(ABC):
 
     def _reset_arguments(self, index: int, seed: int | None) -> dict[str, Any]:
         """Prepare one copy for its next episode, and return the arguments for its reset()."""
+        if seed is not None and self.factory.evaluates:
+            self.parameters.reseed(seed)
         arguments = self.parameters.prepare(self.envs[index])
         if seed is None:
             return arguments
@@ -103,9 +117,10 @@ class EnvBatch(ABC):
     def _replace_copy(self, index: int, error: Exception) -> int:
         """Make a copy again after it has raised, and return a seed for it.
 
-        A lone copy, or a mistake that would only come again, is left to the pool.
+        A lone copy, a seeded game, or a mistake that would only come again, is left to the pool.
         """
-        if not self.make_copy or len(self.envs) == 1 or isinstance(error, HeadlightError):
+        is_replaceable = len(self.envs) > 1 and self.games is None
+        if not (self.make_copy and is_replaceable) or isinstance(error, HeadlightError):
             raise error
         self._failures.append(Failure.of(error))
         state = read_wrapper_state(self.envs[index])

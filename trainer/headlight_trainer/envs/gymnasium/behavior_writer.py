@@ -14,7 +14,7 @@ from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.observations import Leaf, declared_kind, name_of
 from headlight_trainer.envs.gymnasium.scores import Endings, Scorekeeper
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
-from headlight_trainer.envs.steps import Steps
+from headlight_trainer.envs.steps import EPISODE_STARTED, GAME_OVER, Aggregation, Stat, Steps
 from headlight_trainer.envs.worker.agent_slots import AgentIds
 from headlight_trainer.envs.worker.finite_check import non_finite_entries
 from headlight_trainer.envs.worker.step_writer import StepWriter
@@ -45,6 +45,7 @@ class BehaviorWriter:
             self.spec = replace(self.spec, sensors=(*self.spec.sensors, film))
         self.scorekeeper = Scorekeeper(tag_prefix, factory.reports_episodes)
         self.clips_rewards = bool(factory.options.get("clip_rewards"))
+        self.games: dict[int, int] | None = None  # those of `EnvBatch`
         self._is_in_trainer = factory.in_process
         # The largest value so far of each byte image that may yet turn out to be a grid.
         self._peaks = {
@@ -67,12 +68,25 @@ class BehaviorWriter:
         rewards: Sequence[float] | np.ndarray,
         endings: Endings | None,
         in_groups: bool = False,
+        copies: Sequence[int] | None = None,
     ) -> Steps:
-        """Write N entries, the endings first. `obs` has an [N, ...] batch for each leaf."""
+        """Write N entries, the endings first. `obs` has an [N, ...] batch for each leaf.
+
+        `copies` has each entry's copy, where a copy has several agents. Otherwise `ids` has.
+        """
 
         def finish(steps: Steps) -> None:
+            games, owners = self.games, np.asarray(copies or ids) if self.games else np.zeros(0)
             if endings:
-                writer.stats += self.scorekeeper.score(steps, endings)
+                numbers, is_over = self.scorekeeper.score(steps, endings)
+                keys = None if games is None else steps.agent
+                writer.stats += self.scorekeeper.stats(numbers, is_over, keys)
+                if games and copies is None:
+                    report_games_over(writer, games, owners[: steps.ended][is_over].tolist())
+            for entry in np.flatnonzero(steps.episode_start) if games else ():
+                if games and (seed := games.get(owners[entry])) is not None:
+                    key = int(steps.agent[entry])
+                    writer.stats.append(Stat(EPISODE_STARTED, seed, Aggregation.SUM, agent=key))
             # Only now, so that returns are totals of the true rewards.
             if self.clips_rewards:
                 steps.reward.clip(-1, 1, out=steps.reward)
@@ -109,6 +123,11 @@ class BehaviorWriter:
             self._peaks[name] = max(self._peaks[name], float(batch.max()))
             if self._peaks[name] > MAX_LABEL:
                 del self._peaks[name]
+
+
+def report_games_over(writer: StepWriter, games: dict[int, int], copies: Sequence[int]) -> None:
+    """Take these copies out of an evaluation's `games`, and tell the trainer."""
+    writer.stats += [Stat(GAME_OVER, games.pop(c), Aggregation.SUM) for c in copies if c in games]
 
 
 def _may_be_grid(leaf: Leaf, codec: SpaceCodec, factory: EnvFactory) -> bool:

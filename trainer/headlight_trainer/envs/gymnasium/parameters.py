@@ -50,6 +50,9 @@ class EnvParameters:
         self.seed = seed
         self._generators: dict[tuple[str, int], np.random.Generator] = {}
 
+    def reseed(self, seed: int) -> None:
+        self.seed, self._generators = seed, {}
+
     def draw(self, name: str, count: int) -> np.ndarray:
         """[count] values of one parameter."""
         sampler = self.samplers[name]

@@ -39,8 +39,11 @@ class Scorekeeper:
     def forget_game(self, agent: Hashable) -> None:
         self._earlier_lives.pop(agent, None)
 
-    def score(self, steps: Steps, endings: Endings) -> list[Stat]:
-        """Correct the episode totals of `steps`. Where a game goes on, the return becomes NaN."""
+    def score(self, steps: Steps, endings: Endings) -> tuple[Numbers, np.ndarray]:
+        """Correct the episode totals of `steps`. Where a game goes on, the return becomes NaN.
+
+        Returns the endings' other numbers, and [ended] whether each game is over.
+        """
         numbers = dict(endings.numbers)
         returns, lengths = numbers.pop("episode/r", None), numbers.pop("episode/l", None)
         numbers.pop("episode/t", None)
@@ -58,7 +61,7 @@ class Scorekeeper:
             if lengths is not None:
                 is_reported &= np.isfinite(lengths)
                 steps.episode_length[is_reported] = lengths[is_reported]
-        return self._stats(numbers, ~goes_on)
+        return numbers, ~goes_on
 
     def _join_lives(
         self, steps: Steps, agents: Sequence[Hashable] | np.ndarray, goes_on: np.ndarray
@@ -72,13 +75,20 @@ class Scorekeeper:
                 self._earlier_lives[agent] = totals
         steps.episode_return[goes_on] = np.nan
 
-    def _stats(self, numbers: Numbers, is_over: np.ndarray) -> list[Stat]:
+    def stats(self, numbers: Numbers, is_over: np.ndarray, keys: np.ndarray | None) -> list[Stat]:
+        """Each number's mean over the games that are over, or with their `keys`, each one's own."""
         stats = []
         for name, values in numbers.items():
             if len(self._tags) < _MAX_TAGS:
                 self._tags.add(name)
-            given = values[is_over & np.isfinite(values)]
-            if len(given) and name in self._tags:
-                mean = float(given.mean())
-                stats.append(Stat(self._tag_prefix + name, mean, Aggregation.AVERAGE, len(given)))
+            tag, given = self._tag_prefix + name, np.flatnonzero(is_over & np.isfinite(values))
+            if name not in self._tags or not len(given):
+                continue
+            if keys is None:
+                stats.append(
+                    Stat(tag, float(values[given].mean()), Aggregation.AVERAGE, len(given))
+                )
+            else:
+                pairs = zip(values[given].tolist(), keys[given].tolist(), strict=True)
+                stats += [Stat(tag, value, Aggregation.AVERAGE, agent=key) for value, key in pairs]
         return stats

@@ -47,7 +47,6 @@ class SingleEnvBatch(EnvBatch):
         self._space_codec = self._codec(env.observation_space, env.action_space, self._own_stack)
         self._takes_masks = bool(self._space_codec.actions.branches)
         self._ends_on_life_loss = factory.options.get("end_on_life_loss", False)
-        self._ids = list(range(len(envs)))
         self._obs: list[Any] = [None] * len(envs)
         self._masks: list[Any] = [None] * len(envs)
         self._rewards = [0.0] * len(envs)
@@ -55,7 +54,7 @@ class SingleEnvBatch(EnvBatch):
         self._endings: list[_Ending] = []
 
     def reset(self, seeds: Sequence[int] | None = None) -> None:
-        self._endings = []
+        self._ids, self._endings = list(range(len(self.envs))), []
         self._forget_games()
         for index in self._ids:
             self._reset_copy(index, seeds[index] if seeds else None)
@@ -65,7 +64,7 @@ class SingleEnvBatch(EnvBatch):
     def step(self, actions: Mapping[str, Actions]) -> None:
         self._endings = []
         chosen = self._space_codec.actions.single(actions[self._behavior.spec.name])
-        for index, action in enumerate(chosen):
+        for index, action in zip(self._ids, chosen, strict=True):
             try:
                 self._step_copy(index, action)
             except Exception as error:
@@ -73,6 +72,8 @@ class SingleEnvBatch(EnvBatch):
 
     def write(self, writer: StepWriter) -> list[Steps]:
         ids, obs, rewards, masks, endings = self._ids, self._obs, self._rewards, self._masks, None
+        if len(ids) < len(self.envs):
+            obs, rewards, masks = ([each[index] for index in ids] for each in (obs, rewards, masks))
         if self._endings:
             ended, last_obs, last_rewards, last_masks, terminated, goes_on, infos = zip(
                 *self._endings, strict=True
@@ -85,8 +86,7 @@ class SingleEnvBatch(EnvBatch):
         steps = behavior.write(writer, behavior.spec.name, ids, batches, rewards, endings)
         behavior.write_masks(steps, masks)
         if self.factory.renders:
-            frames = [check_frame(env, env.render()) for env in self.envs]
-            steps.obs[-1][:] = [frames[index] for index in ids]
+            steps.obs[-1][:] = [check_frame(self.envs[at], self.envs[at].render()) for at in ids]
         return [steps]
 
     def _adopt(self, index: int) -> None:
@@ -113,7 +113,11 @@ class SingleEnvBatch(EnvBatch):
             obs, mask = copy.deepcopy((obs, mask))
             ending = _Ending(index, obs, reward, mask, bool(terminated), False, dict(info))
             self._endings.append(ending)
-            self._reset_copy(index)
+            reports_episodes = self._behavior.scorekeeper.reports_episodes
+            if self.games is None or (terminated and reports_episodes and "episode" not in info):
+                self._reset_copy(index)
+            else:  # its game is over, and not just one of its lives
+                self._ids = [other for other in self._ids if other != index]
             return
         if self._ends_on_life_loss:
             before, self._lives[index] = self._lives[index], (lives := info.get("lives", 0))

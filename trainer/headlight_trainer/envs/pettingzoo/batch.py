@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
-from headlight_trainer.envs.gymnasium.behavior_writer import BehaviorWriter
+from headlight_trainer.envs.gymnasium.behavior_writer import BehaviorWriter, report_games_over
 from headlight_trainer.envs.gymnasium.checks import check_frame, check_reward
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
@@ -88,13 +88,16 @@ class MultiAgentBatch(EnvBatch):
         self._deciding.clear()
         for index, own in enumerate(by_copy):
             try:
-                if not self._advance(index, own):
+                if own and not self._advance(index, own):
                     self._end_the_absent(index, present=())
-                    self._restart(index)
+                    if self.games is None:
+                        self._restart(index)
             except Exception as error:
                 self._restart_copy(index, error)
 
     def write(self, writer: StepWriter) -> list[Steps]:
+        if self.games:
+            report_games_over(writer, self.games, [c for c in self.games if not self._playing[c]])
         frames = (
             [check_frame(env, env.render()) for env in self.envs] if self.factory.renders else None
         )
@@ -211,6 +214,7 @@ class MultiAgentBatch(EnvBatch):
             [entry.reward for entry in entries],
             endings,
             in_groups=behavior_id in self._grouped_ids,
+            copies=[entry.copy for entry in entries],
         )
         mask_in = behavior.codec.mask_in
         behavior.write_masks(

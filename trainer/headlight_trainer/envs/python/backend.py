@@ -81,6 +81,10 @@ class PythonBackend(EnvBackend):
         return self.factory.in_process
 
     @property
+    def can_reseed(self) -> bool:
+        return True
+
+    @property
     def needs_x(self) -> bool:
         return False
 
@@ -112,13 +116,16 @@ class PythonBackend(EnvBackend):
     def title(self, worker: int) -> str:
         return f"Environment {worker}"
 
+    def copies_in(self, worker: int, workers: int) -> int:
+        return len(range(worker, self.envs, workers))
+
     def for_policies(self, specs: Iterable[BehaviorSpec]) -> Self:
         saved = {**self.factory.saved_spaces, **{spec.name: spec.spaces or {} for spec in specs}}
         state: Any = next(filter(None, (each.get("wrappers") for each in saved.values())), {})
         return replace(self, factory=replace(self.factory, saved_spaces=saved, wrapper_state=state))
 
     def for_evaluation(self) -> Self:
-        options = {**self.factory.options, "end_on_life_loss": False}
+        options = {**self.factory.options, "end_on_life_loss": False, "clip_rewards": False}
         return replace(self, factory=replace(self.factory, options=options, evaluates=True))
 
     def with_rendered_frames(self) -> Self:
@@ -140,7 +147,9 @@ class PythonBackend(EnvBackend):
     def place(self, envs: int, cores: float, asked: str) -> Placement:
         if (measured := self.measured) is None:
             return Placement(replace(self, envs=envs), envs)
-        vectorized = measured.can_vectorize and envs > 1 and not measured.draws
+        # A vector entry point draws from one generator, so its copies have no seeds of their own.
+        is_free = not (measured.draws or self.factory.evaluates)
+        vectorized = measured.can_vectorize and envs > 1 and is_free
         if vectorized:
             measured = measured._replace(is_batched=True)
         layout = lay_out(measured, envs, cores, asked, self.lockstep)
@@ -161,17 +170,22 @@ class PythonBackend(EnvBackend):
 
         own = range(launch.worker, self.envs, launch.workers)
         seeds = [launch.seed * self.envs + index for index in own]
+        if has_games := bool(launch.command and launch.command.seed is not None):
+            seeds = [launch.seed + index for index in range(len(own))]
         samplers = launch.command.parameters if launch.command else self.samplers
         state = launch.wrapper_state or self.factory.wrapper_state
         factory = replace(self.factory, wrapper_state=state)
         with closing(open_batch(factory, seeds, samplers, self.rules)) as batch:
+            batch.games = dict(enumerate(seeds)) if has_games else None
             while True:
                 batch.report(writer)
                 batch.write(writer)
                 actions, command = yield
                 if command:
                     batch.parameters.samplers = command.parameters
-                if command and command.reset:
+                if command and command.seed is not None:
+                    batch.start_games([command.seed + index for index in range(len(own))])
+                elif command and command.reset:
                     batch.reset()
                 elif not (command and batch.change_lesson(writer)):
                     batch.step(actions)

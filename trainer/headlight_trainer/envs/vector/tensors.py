@@ -124,7 +124,8 @@ class TensorBatch(VectorEnvBatch):
         steps.episode_return, steps.episode_length = finished.returns, finished.lengths
         terminated = np.asarray(endings.terminated)
         of_endings = replace(steps, ended=len(terminated), terminated=terminated)
-        writer.stats += self._behavior.scorekeeper.score(of_endings, endings)
+        scorekeeper = self._behavior.scorekeeper
+        writer.stats += scorekeeper.stats(*scorekeeper.score(of_endings, endings), keys=None)
         is_same_step = self._autoreset is Autoreset.SAME_STEP
         if is_same_step and not (self._gives_final_obs or terminated.all()):
             writer.warn_once(NO_FINAL_OBS)

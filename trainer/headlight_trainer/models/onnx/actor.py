@@ -1,18 +1,22 @@
 """Acts with an ONNX model: one of ours, or one that ML-Agents exported."""
 
+import itertools
 import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.envs.steps import Actions
-from headlight_trainer.models.actor import Actor
+from headlight_trainer.models.actor import Actor, Generators, best_of_branches, draw
 from headlight_trainer.models.onnx.metadata import CONVENTIONS_KEY, read_model, recorded_spec
 from headlight_xorg.errors import HeadlightError
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
 
 _MASKS, _MEMORY_IN, _MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
 # Models of version 2 take all vectors joined, and give log-probabilities for discrete actions.
@@ -33,6 +37,8 @@ class OnnxModel:
         model = read_model(path)
         self.recorded_spec = recorded_spec(model)
         metadata = {each.key: each.value for each in model.metadata_props}
+        self.normal_inputs, self.gumbel_inputs = _take_noise_as_inputs(model.graph)
+        noise = self.normal_inputs + self.gumbel_inputs
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
@@ -41,9 +47,11 @@ class OnnxModel:
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
-            self.shapes = {each.name: tuple(each.shape[1:]) for each in self._session.get_inputs()}
+            inputs = [each for each in self._session.get_inputs() if each.name not in noise]
+            self.shapes = {each.name: tuple(each.shape[1:]) for each in inputs}
             self.outputs = [each.name for each in self._session.get_outputs()]
             zeros = {name: np.zeros((1, *shape), np.float32) for name, shape in self.shapes.items()}
+            zeros |= dict.fromkeys(noise, np.zeros((1, 1), np.float32))
             self._constants = self.run(zeros, self.outputs)
         except Exception as error:  # onnxruntime's errors share no narrower base
             detail = str(error).splitlines()[0][:300]
@@ -61,11 +69,6 @@ class OnnxModel:
             size = self._constant("action_output_shape")
             is_continuous = self._constant("is_continuous_control") == (1,)
             self.continuous, self.branches = (sum(size), ()) if is_continuous else (0, size)
-
-    @property
-    def can_be_deterministic(self) -> bool:
-        has_outputs = any(name.startswith("deterministic_") for name in self.outputs)
-        return has_outputs or (self.gives_log_probs and not self.continuous)
 
     def run(self, feed: dict[str, np.ndarray], outputs: list[str]) -> dict[str, np.ndarray]:
         return dict(zip(outputs, self._session.run(outputs, feed), strict=True))
@@ -119,19 +122,60 @@ class OnnxModel:
         return tuple(int(value) for value in np.ravel(self._constants.get(name, ())) if value)
 
 
+def _take_noise_as_inputs(graph: "GraphProto") -> tuple[list[str], list[str]]:
+    """Replace the nodes that sample actions, so that the caller draws the noise, or gives none.
+
+    Returns the new inputs: those for normal noise, and those for each branch's Gumbel noise.
+    """
+    from onnx import TensorProto, helper
+
+    normal, gumbel, nodes = list[str](), list[str](), []
+    for node in graph.node:
+        name = f"noise_{len(normal) + len(gumbel)}"
+        if node.op_type == "RandomNormalLike" and not node.output[0].startswith("encoder/"):
+            normal.append(name)
+            nodes.append(helper.make_node("Identity", [name], node.output))
+        elif node.op_type == "Multinomial":
+            gumbel.append(name)
+            nodes.append(helper.make_node("Add", [node.input[0], name], [f"{name}_scores"]))
+            nodes.append(helper.make_node("ArgMax", [f"{name}_scores"], node.output, axis=1))
+        else:
+            nodes.append(node)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    for name in normal + gumbel:
+        graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]))
+    return normal, gumbel
+
+
 class OnnxActor(Actor):
     """Acts with an ONNX model, for a behavior that the model fits."""
 
-    def __init__(self, model: OnnxModel, spec: BehaviorSpec, seed: int | None = None) -> None:
+    def __init__(self, model: OnnxModel, spec: BehaviorSpec) -> None:
         super().__init__(spec, model.memory_size)
         self._model = model
-        self._random = np.random.default_rng(seed)
 
     def forward(
-        self, obs: Sequence[np.ndarray], mask: np.ndarray, memory: np.ndarray, deterministic: bool
+        self,
+        obs: Sequence[np.ndarray],
+        mask: np.ndarray,
+        memory: np.ndarray,
+        deterministic: bool,
+        generators: Generators,
     ) -> tuple[Actions, np.ndarray]:
         model, count = self._model, len(mask)
+
+        def noise(width: int, is_gumbel: bool) -> np.ndarray:
+            if deterministic:
+                return np.zeros((count, width), np.float32)
+            if is_gumbel:
+                return -np.log(draw(generators, "standard_exponential", (count, width)) + 1e-20)
+            return draw(generators, "standard_normal", (count, width))
+
         feed = model.feed(obs, self.spec)
+        feed |= {name: noise(self.spec.continuous, False) for name in model.normal_inputs}
+        for name, size in zip(model.gumbel_inputs, itertools.cycle(self.spec.branches)):
+            feed[name] = noise(size, True)
         if _MASKS in model.shapes:
             feed[_MASKS] = mask.astype(np.float32)
         names = {}
@@ -139,9 +183,9 @@ class OnnxActor(Actor):
             feed[_MEMORY_IN] = memory.reshape(count, *model.shapes[_MEMORY_IN])
             names["memory"] = _MEMORY_OUT
         if self.spec.continuous:
-            names["continuous"] = self._output("continuous_actions", deterministic)
+            names["continuous"] = self._output("continuous_actions")
         if self.spec.branches:
-            names["discrete"] = self._output("discrete_actions", deterministic)
+            names["discrete"] = self._output("discrete_actions")
         results = model.run(feed, list(names.values()))
         found = {role: results[name].reshape(count, -1) for role, name in names.items()}
         continuous = found.get("continuous", np.empty((count, 0), np.float32))
@@ -149,15 +193,9 @@ class OnnxActor(Actor):
         if not np.isfinite(continuous).all():
             raise HeadlightError(f"{model.path} gives actions that are NaN or infinite.")
         if model.gives_log_probs and self.spec.branches:
-            discrete = self._choose(np.where(mask, discrete, -np.inf), deterministic)
+            scores = np.where(mask, discrete + noise(mask.shape[1], True), -np.inf)
+            discrete = best_of_branches(scores, self.spec.branches)
         return Actions(continuous, discrete.astype(np.int64)), found.get("memory", memory)
 
-    def _output(self, name: str, deterministic: bool) -> str:
-        choices = [f"deterministic_{name}", name] if deterministic else [name]
-        return next((each for each in choices if each in self._model.outputs), _LEGACY_ACTION)
-
-    def _choose(self, log_probs: np.ndarray, deterministic: bool) -> np.ndarray:
-        if not deterministic:
-            log_probs = log_probs + self._random.gumbel(size=log_probs.shape)
-        branches = np.split(log_probs, np.cumsum(self.spec.branches)[:-1], axis=1)
-        return np.stack([branch.argmax(axis=1) for branch in branches], axis=1)
+    def _output(self, name: str) -> str:
+        return name if name in self._model.outputs else _LEGACY_ACTION

@@ -42,7 +42,9 @@ def leave_gap(encoder: CustomEncoder, graph: Graph, inputs: Sequence[str]) -> st
     return graph.input(_OUTPUT, [encoder.outputs])
 
 
-def fill_gap(ours: bytes, encoder: CustomEncoder, warn: Callable[[str], None]) -> bytes:
+def fill_gap(
+    ours: bytes, encoder: CustomEncoder, warn: Callable[[str], None], is_for_unity: bool
+) -> bytes:
     """The whole model, from one that was built around `leave_gap`."""
     module = _ByPosition(encoder).eval()
     traced = _trace(module, encoder)
@@ -56,10 +58,10 @@ def fill_gap(ours: bytes, encoder: CustomEncoder, warn: Callable[[str], None]) -
         model = onnx.version_converter.convert_version(model, opset)
         model.ir_version = theirs.ir_version
         onnx.helper.set_model_props(model, metadata)
-    if doubts:
+    if doubts and is_for_unity:
         warn(
             f"The encoder {encoder.name} exports with {', '.join(doubts)}, which Unity is not "
-            "known to import. If the model is for Unity, try it there early."
+            "known to import. Try the model there early."
         )
     graph, inner = model.graph, onnx.compose.add_prefix_graph(theirs.graph, _PREFIX)
     gap = next(at for at, node in enumerate(graph.node) if _OUTPUT in node.input)

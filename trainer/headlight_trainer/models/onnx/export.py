@@ -30,7 +30,7 @@ from headlight_trainer.models.onnx.metadata import metadata_of
 from headlight_trainer.models.policy import Policy
 from headlight_xorg.errors import HeadlightError
 
-_LEAST_TEMPERATURE = 1e-6
+_MIN_TEMPERATURE = 1e-6
 _CONTRACT_VERSION = 3
 
 
@@ -49,7 +49,7 @@ def export_onnx(
         if isinstance(encoder := policy.backbone.encoders[0], CustomEncoder):
             from headlight_trainer.models.onnx.custom_encoder import fill_gap
 
-            model = fill_gap(model, encoder, warn)
+            model = fill_gap(model, encoder, warn, spec.is_from_unity)
     except HeadlightError:
         raise
     except Exception as error:  # the user's own layers and heads can raise anything
@@ -59,7 +59,7 @@ def export_onnx(
 
 def _is_for_barracuda(spec: BehaviorSpec, warn: Callable[[str], None]) -> bool:
     """Whether the model has entities, and a package before 3.0 will feed them."""
-    if not any(sensor.is_entities for sensor in spec.sensors):
+    if not (spec.is_from_unity and any(sensor.is_entities for sensor in spec.sensors)):
         return False
     if major := re.match(r"\d+", spec.unity_package):
         return int(major[0]) < 3
@@ -192,7 +192,7 @@ def _over_temperature(head: QHead, graph: Graph, values: str, masks: str) -> str
     centered = op("Sub", values, branch_sums(op("Mul", shares, values)))
     squares = op("ReduceSum", op("Mul", shares, op("Mul", centered, centered)), axes=[1])
     most = op("Mul", op("Sqrt", squares), TEMPERATURE_PER_DEVIATION / len(sizes) ** 0.5)
-    least = min(_LEAST_TEMPERATURE, head.temperature)
+    least = min(_MIN_TEMPERATURE, head.temperature)
     return op("Div", centered, op("Clip", most, min=least, max=head.temperature))
 
 

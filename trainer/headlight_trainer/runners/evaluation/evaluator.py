@@ -1,103 +1,198 @@
-"""Plays episodes with one behavior's actor, and scores them."""
+"""Plays an evaluation's episodes. `eval` and `eval_settings` both go through it."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
 
-import numpy as np
+from headlight_trainer.config.document import merged
+from headlight_trainer.config.env_names import is_gym_id
+from headlight_trainer.config.parameters import lessons_of
+from headlight_trainer.config.run import RunConfig
+from headlight_trainer.envs.manager import EnvManager
+from headlight_trainer.envs.python.placement import affordable_cores
+from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_trainer.envs.steps import Actions, EnvCommand, Steps
+from headlight_trainer.envs.worker.channel import EnvironmentEnded
+from headlight_trainer.runners.evaluation.agents import Agents, RandomActor
+from headlight_trainer.runners.evaluation.referee import MAX_LAUNCHES, Episode, Referee
+from headlight_trainer.runners.evaluation.scores import Scores
+from headlight_trainer.runners.evaluation.sources import PolicySource
+from headlight_trainer.utils.limits import MIB
+from headlight_xorg.errors import HeadlightError
 
-from headlight_trainer.envs.arrays import to_numpy
-from headlight_trainer.envs.steps import Actions, Steps
-from headlight_trainer.models.actor import Actor, ActorState
+_MAX_CHEAP_COPIES, _MIN_BATCH_COPIES = 128, 16
+_PLAYER_BYTES = 512 * MIB
+EXTRA = ("rendered frame", "raw/")
 
 
-@dataclass
-class Scores:
-    """Holds the scored episodes of one behavior."""
+class Watcher(Protocol):
+    """Sees every step of an evaluation, to film or record it."""
 
-    returns: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    was_cut_off: bool = False  # an episode outlasted the limit, and counts as far as it got
-
-
-@dataclass
-class _OpenEpisode:
-    total: float = 0.0
-    length: int = 0
+    def add(self, steps: Steps, actions: Actions | None, episodes: list[Episode | None]) -> None:
+        """`episodes` has each entry's episode, where that may be scored."""
 
 
 class Evaluator:
-    """Scores the first episodes that start. The first that end would be the short ones."""
+    """Scores one source's policies, once, as the config's `eval_settings` say.
+
+    The environment must have been probed.
+    """
 
     def __init__(
-        self, actor: Actor, episodes: int, deterministic: bool, max_steps: int | None = None
+        self,
+        source: PolicySource,
+        config: RunConfig,
+        env_manager: EnvManager,
+        warn: Callable[[str], None],
     ) -> None:
-        self.scores = Scores()
-        self._actor = actor
-        self._wanted = episodes
-        self._deterministic = deterministic
-        self._max_steps = max_steps
-        self._open: dict[int, _OpenEpisode] = {}  # by agent key, oldest first
-        self._state = actor.initial_state(0)  # by agent key
+        assert config.eval_settings
+        self.watchers: list[Watcher] = []
+        self.policy_names: dict[str, str] = {}  # by the environment's names of behaviors
+        self.referee = Referee(env_manager.backend, config.eval_settings, source.specs)
+        self._source, self._config, self._settings = source, config, config.eval_settings
+        self._env_manager, self._warn = env_manager, warn
+        self._agents: dict[str, Agents] = {}
 
-    @property
-    def done(self) -> bool:
-        return len(self.scores.returns) >= self._wanted or self.scores.was_cut_off
+    def run(
+        self,
+        command: EnvCommand,
+        is_stopping: Callable[[], bool] = bool,
+        share_of_cores: float = 1.0,
+    ) -> dict[str, Scores]:
+        """Return the scores of each behavior that ended an episode."""
+        manager, referee, settings = self._env_manager, self.referee, self._settings
+        copies = min(settings.num_envs or self._default_copies(share_of_cores), settings.episodes)
+        manager.start(copies, self._config.gym_settings.placement, on_demand=True)
+        # A sampler's own seed would give every game the same values.
+        samplers = {
+            name: {**sampler, "sampler_parameters": {**sampler["sampler_parameters"], "seed": -1}}
+            for name, sampler in command.parameters.items()
+        }
+        pool, workers = manager.pool, manager.pool.settings.workers
+        free = set(range(workers))
+        changed = True
+        try:
+            while not is_stopping():
+                if changed:
+                    for worker in sorted(free):
+                        copies = manager.backend.copies_in(worker, workers)
+                        if (seed := referee.assign(worker, copies)) is not None:
+                            pool.start_games(worker, EnvCommand(samplers, seed=seed))
+                            free.remove(worker)
+                    if referee.is_done():
+                        break
+                    pool.send([], hold=free)
+                changed = self._turn(free)
+        except EnvironmentEnded as end:
+            self._warn(str(end))
+        pool.close()
+        self._warn_of_what_is_missing()
+        return {name: scores for name in self.policy_names if (scores := referee.scores(name))}
 
-    def leading_entry(self, steps: Steps) -> int | None:
-        """Where the oldest scored episode stands in `steps`, which is the one to film."""
-        found = np.flatnonzero(steps.agent == next(iter(self._open), -1))
-        return int(found[0]) if len(found) else None
+    def _default_copies(self, share_of_cores: float) -> int:
+        backend, trained = self._env_manager.backend, self._config.env_settings.num_envs
+        info, episodes = backend.env_info, self._settings.episodes
+        if not backend.can_reseed:
+            players = max(trained, affordable_cores(_PLAYER_BYTES) // 2) * share_of_cores
+            limit = min(math.ceil(players), MAX_LAUNCHES) if backend.restartable else 1
+        elif info.is_cheap or info.is_batched:
+            limit = max(trained, _MAX_CHEAP_COPIES if info.is_cheap else _MIN_BATCH_COPIES)
+        elif trained == 1 and ":" in str(self._config.env_settings.env_path):
+            limit = 1  # the user's own code may drive something of which there is only one
+        else:
+            limit = math.ceil(max(trained, 2 * info.cores) * share_of_cores)
+        return math.ceil(episodes / math.ceil(episodes / limit))  # so the last round is full too
 
-    def decide(self, steps: Steps) -> Actions | None:
-        if not self.done:
-            self._score(steps)
-        if not steps.deciding:
-            return None
-        waiting = slice(steps.ended, None)
-        keys, sensors = steps.agent[waiting], len(self._actor.spec.sensors)
-        obs = [to_numpy(values)[waiting] for values in steps.obs[:sensors]]
-        columns = self._columns(int(keys.max()) + 1)
-        memory, *frames = (column[keys] for column in columns)
-        actions, state = self._actor.act(
-            obs,
-            steps.action_mask[waiting],
-            ActorState(memory, tuple(frames)),
-            steps.episode_start[waiting],
-            self._deterministic,
+    def _turn(self, free: set[int]) -> bool:
+        """Answer the workers that are ready. Returns whether any of them has become `free`."""
+        self._env_manager.restart_dead_displays()
+        polled = self._env_manager.pool.recv(0.2)
+        if news := [steps.spec for steps in polled.steps if steps.spec.name not in self._agents]:
+            self._choose_policies(news)
+        decisions = []
+        for steps, episodes in zip(polled.steps, self.referee.observe(polled), strict=True):
+            if actions := self._agents[steps.spec.name].act(steps, self.referee.generators):
+                decisions.append((steps, actions))
+            for watcher in self.watchers:
+                watcher.add(steps, actions, episodes)
+        finished = list(filter(self.referee.is_free, polled.workers))
+        free.update(finished)
+        self._env_manager.pool.send(decisions, hold=free)
+        return bool(finished)
+
+    def _choose_policies(self, news: list[BehaviorSpec]) -> None:
+        source, names = self._source, self.policy_names
+        # Names that match go first, so that a lone policy is not handed to the wrong behavior.
+        for live in sorted(dict.fromkeys(news), key=lambda spec: spec.name not in source.specs):
+            # A Python environment names its behavior, and --env may have changed that.
+            is_lone = len(source.specs) == 1 and (source.is_whole_run or not names)
+            saved = next(iter(source.specs)) if is_lone else live.name
+            seen = _sensors_seen(live, source.specs.get(saved))
+            spec = replace(live, sensors=tuple(live.sensors[at] for at in seen))
+            if actor := source.actor(saved, spec) if saved in source.specs else None:
+                self.referee.behaviors -= {saved} - names.keys()
+                self.referee.behaviors.add(live.name)
+                names[live.name] = saved
+            elif source.is_whole_run or live.name in source.specs:
+                raise self._misfit(spec)
+            self._agents[live.name] = Agents(
+                actor or RandomActor(spec), seen, self._settings.sample
+            )
+        if not names:
+            raise self._misfit(spec)
+        for name in {spec.name for spec in news} - names.keys():
+            self._warn(f"There is no policy for '{name}', so its agents act at random.")
+
+    def _misfit(self, live: BehaviorSpec) -> HeadlightError:
+        saved = "".join(f"\n  {n} {spec.describe()}" for n, spec in self._source.specs.items())
+        holder = "The run" if self._source.is_whole_run else "The file"
+        return HeadlightError(
+            f"{holder} has no policy for '{live.name}', which {live.describe()}. It has:{saved}\n"
+            "Give --env the environment that it was trained in."
         )
-        for column, values in zip(columns, (state.memory, *state.frames), strict=True):
-            column[keys] = values
-        return actions
 
-    def forget_episodes(self) -> None:
-        """The player was restarted, so its open episodes will never end."""
-        self._open.clear()
+    def _warn_of_what_is_missing(self) -> None:
+        referee, settings = self.referee, self._settings
+        if self.policy_names and (absent := sorted(referee.behaviors - self.policy_names.keys())):
+            self._warn(f"No agent of {', '.join(map(repr, absent))} appeared, so it has no score.")
+        if referee.vanished:
+            self._warn("Some agents vanished without ending their episodes. Those are not scored.")
+        for name in self.policy_names:
+            episodes = referee.episodes(name)
+            if any(episode.is_cut_off for episode in episodes):
+                self._warn(
+                    f"Episodes of '{name}' that had not ended after {settings.max_episode_steps:,} "
+                    "steps count as far as they got."
+                )
+            if len(episodes) < settings.episodes:
+                self._warn(f"'{name}' ended only {len(episodes)} of {settings.episodes} episodes.")
 
-    def _score(self, steps: Steps) -> None:
-        scores = self.scores
-        for entry in np.flatnonzero(np.isin(steps.agent, list(self._open))):
-            key = int(steps.agent[entry])
-            episode = self._open[key]
-            episode.total += float(steps.reward[entry])
-            episode.length += 1
-            if entry < steps.ended or steps.episode_start[entry]:  # the latter's agent vanished
-                del self._open[key]
-                if entry < steps.ended and np.isfinite(total := steps.episode_return[entry]):
-                    scores.returns.append(float(total))
-                    scores.lengths.append(int(steps.episode_length[entry]))
-            elif self._max_steps and episode.length >= self._max_steps:
-                scores.returns.append(episode.total)
-                scores.lengths.append(episode.length)
-                scores.was_cut_off = True
-        room = self._wanted - len(scores.returns) - len(self._open)
-        starting = steps.agent[steps.ended :][steps.episode_start[steps.ended :]]
-        self._open |= {key: _OpenEpisode() for key in starting[: max(0, room)].tolist()}
 
-    def _columns(self, keys: int) -> list[np.ndarray]:
-        old = [self._state.memory, *self._state.frames]
-        if keys <= len(self._state.memory):
-            return old
-        self._state = self._actor.initial_state(2 * keys)
-        new = [self._state.memory, *self._state.frames]
-        for before, after in zip(old, new, strict=True):
-            after[: len(before)] = before
-        return new
+def _sensors_seen(live: BehaviorSpec, saved: BehaviorSpec | None) -> list[int]:
+    """The positions of the sensors that a policy reads. Others may be there to be recorded."""
+    names = [sensor.name for sensor in live.sensors]
+    wanted = [sensor.name for sensor in saved.sensors] if saved else []
+    if 0 < len(set(wanted)) == len(wanted) < len(names) and set(wanted) <= set(names):
+        return list(map(names.index, wanted))
+    return [at for at, sensor in enumerate(live.sensors) if not sensor.name.startswith(EXTRA)]
+
+
+def eval_config_of(config: RunConfig) -> RunConfig:
+    """Return a run's config with the environment that its `eval_settings` describe."""
+    env, gym, settings = config.env_settings, config.gym_settings, config.eval_settings
+    assert settings
+    path = settings.env_path or env.env_path
+    env_args = () if path and is_gym_id(path) else env.env_args
+    env_args = env_args if settings.env_args is None else settings.env_args
+    kwargs = merged(gym.kwargs, settings.kwargs) if path == env.env_path else settings.kwargs
+    wrappers = gym.wrappers if settings.wrappers is None else settings.wrappers
+    own = {n: lessons_of(each)[-1].value for n, each in settings.environment_parameters.items()}
+    changes = {"env_path": path, "env_args": env_args, "lockstep": False}
+    return config.model_copy(
+        update={
+            "env_settings": env.model_copy(update=changes),
+            "gym_settings": gym.model_copy(update={"kwargs": kwargs, "wrappers": wrappers}),
+            "environment_parameters": config.environment_parameters | own,
+        }
+    )

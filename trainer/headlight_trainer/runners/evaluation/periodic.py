@@ -3,12 +3,15 @@
 import contextlib
 import copy
 import json
+import math
+import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -16,16 +19,14 @@ from statistics import fmean
 
 import cloudpickle
 
-from headlight_trainer.checkpoints.checkpoint import Checkpoint
-from headlight_trainer.config.document import merged
-from headlight_trainer.config.env_names import is_gym_id
-from headlight_trainer.config.evaluation import EvalSettings
-from headlight_trainer.config.parameters import lessons_of
+from headlight_trainer.checkpoints.checkpoint import Checkpoint, read_checkpoint
+from headlight_trainer.checkpoints.layout import BEST
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.select import backend_for
 from headlight_trainer.envs.steps import EnvCommand
 from headlight_trainer.runners.evaluation import worker
-from headlight_trainer.runners.evaluation.evaluator import Scores
+from headlight_trainer.runners.evaluation.evaluator import eval_config_of
+from headlight_trainer.runners.evaluation.scores import Scores
 from headlight_trainer.runners.evaluation.worker import EvalJob, EvalReport
 from headlight_trainer.training.best_model import BestModels, Score
 from headlight_trainer.training.callbacks import Callback, EvaluationEvent
@@ -36,14 +37,16 @@ from headlight_xorg.system.tether import Tethered
 
 _EVALUATIONS_BY_DEFAULT = 10
 # Snapshots wait their turn, but not so many that they fill memory or keep the run's end waiting.
-_MOST_WAITING, _MOST_WAITING_S = 10, 30.0
-_FAILURES_TO_GIVE_UP = 3
+_MAX_WAITING, _MAX_WAITING_S = 10, 30.0
+_MAX_FAILURES = 3
+_SCORING_KEYS = {"episodes", "seed", "sample", "max_episode_steps"}
 
 
 @dataclass(frozen=True)
 class _Snapshot:
     checkpoints: dict[str, Checkpoint]
     command: EnvCommand
+    is_old_best: bool = False
 
 
 class PeriodicEvaluation(Callback):
@@ -52,17 +55,23 @@ class PeriodicEvaluation(Callback):
     def __init__(self, config: RunConfig, best: BestModels) -> None:
         assert config.eval_settings
         self._settings = config.eval_settings
-        self._config = eval_config_of(config, self._settings)
+        self._config = eval_config_of(config)
+        if self._config.env_settings.env_path is None:
+            raise HeadlightError(
+                "eval_settings needs an environment of its own, and the Unity Editor is only one. "
+                "Set eval_settings.env_path to a build."
+            )
         backend_for(self._config)  # so that a wrong build is refused before anything is written
         self._best = best
         self._snapped_steps: dict[str, int] = {}
         self._waiting: deque[_Snapshot] = deque()
         self._under_way: _Snapshot | None = None
         self._sent_at = self._took_s = 0.0
-        self._without_a_best: dict[str, int] = {}
+        self._stale = Counter[str]()  # evaluations since each behavior's best
+        self._last_measure = ""
         self._failures = 0
-        self._warned: set[str] = set()
         self._process: Tethered | None = None
+        self._files = contextlib.ExitStack()  # the policies of the evaluation under way
 
     def on_start(self, run: Run) -> None:
         self._scratch = Scratch()
@@ -72,8 +81,8 @@ class PeriodicEvaluation(Callback):
         if any(self._is_due(run, name) for name in run.controller.trainers):
             self._take_snapshot(run)
             self._send_next(run)
-            has_goal = self._settings.stop_at_return is not None or self._settings.patience
-            if has_goal and run.config.env_settings.lockstep:
+            goals = self._settings.stop_at, self._settings.stop_at_return, self._settings.patience
+            if any(goal is not None for goal in goals) and run.config.env_settings.lockstep:
                 self._wait_for_all(run)  # or the clock would decide where the run stops
 
     def on_tick(self, run: Run) -> None:
@@ -87,6 +96,7 @@ class PeriodicEvaluation(Callback):
                 self._wait_for_all(run)
         finally:
             self._stop_process()
+            self._files.close()
             self._scratch.remove()
 
     def _snapped(self, run: Run, name: str) -> int:
@@ -100,17 +110,17 @@ class PeriodicEvaluation(Callback):
 
     def _take_snapshot(self, run: Run) -> None:
         self._snapped_steps = run.steps
-        if self._failures >= _FAILURES_TO_GIVE_UP:
+        if self._failures >= _MAX_FAILURES:
             return
         trainers = run.controller.trainers
         checkpoints = {name: copy.deepcopy(each.checkpoint()) for name, each in trainers.items()}
         own = {
-            name: lessons_of(parameter)[-1].value.model_dump()
-            for name, parameter in self._settings.environment_parameters.items()
+            name: self._config.environment_parameters[name].model_dump()
+            for name in self._settings.environment_parameters
         }
         command = EnvCommand({**run.controller.curriculum.command().parameters, **own})
         self._waiting.append(_Snapshot(checkpoints, command))
-        room = min(_MOST_WAITING, max(1, _MOST_WAITING_S / max(self._took_s, 1e-3)))
+        room = min(_MAX_WAITING, max(1, _MAX_WAITING_S / max(self._took_s, 1e-3)))
         while len(self._waiting) > room:
             self._waiting.popleft()
 
@@ -119,13 +129,18 @@ class PeriodicEvaluation(Callback):
             return
         if self._process is None:
             self._start_process(run)
-        self._under_way, self._sent_at = self._waiting.popleft(), time.monotonic()
+        self._under_way = self._old_best(run, self._waiting[0]) or self._waiting.popleft()
+        self._sent_at = time.monotonic()
+        self._files.close()
         files: dict[str, Path] = {}
         for name, checkpoint in self._under_way.checkpoints.items():
-            files[name] = self._scratch.path / f"{len(files)}.pt"
-            policy = replace(checkpoint, parts={"policy": checkpoint.parts["policy"]})
-            files[name].write_bytes(policy.to_bytes())
-        self._send(EvalJob(files, self._under_way.command))
+            # Nameless, so that nothing is lost if the temporary folder is cleaned.
+            file = self._files.enter_context(tempfile.TemporaryFile(dir=self._scratch.path))  # noqa: SIM115
+            file.write(replace(checkpoint, parts={"policy": checkpoint.parts["policy"]}).to_bytes())
+            file.flush()
+            files[name] = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+        device = run.controller.trainers[name].policy.device
+        self._send(EvalJob(files, self._under_way.command, str(device)))
 
     def _wait_for_all(self, run: Run) -> None:
         while (self._under_way or self._waiting) and not run.stop_request:
@@ -148,55 +163,71 @@ class PeriodicEvaluation(Callback):
         if report.error:
             self._stop_process()
             warnings.append(f"An evaluation failed, and training goes on. {report.error}")
-        if self._failures >= _FAILURES_TO_GIVE_UP:
+        if self._failures >= _MAX_FAILURES:
             self._waiting.clear()
             warnings.append("No more evaluations are tried. Mend eval_settings, and resume.")
         for warning in warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                run.console.warn(warning)
+            run.console.warn_once(warning)
         for name, scores in report.scores.items():
-            # Another environment has another name for the one behavior.
-            name = name if name in snapshot.checkpoints else next(iter(snapshot.checkpoints))
-            self._take_scores(run, snapshot, name, scores, report.info)
+            self._take_scores(run, snapshot, name, scores)
 
-    def _take_scores(
-        self, run: Run, snapshot: _Snapshot, name: str, scores: Scores, info: dict[str, float]
-    ) -> None:
-        checkpoint, mean, settings = (
-            snapshot.checkpoints[name],
-            fmean(scores.returns),
-            self._settings,
-        )
-        score = Score(mean, checkpoint.step, len(scores.returns), self._measure(snapshot))
-        if is_best := self._best.is_beaten_by(run, name, score):
+    def _take_scores(self, run: Run, snapshot: _Snapshot, name: str, scores: Scores) -> None:
+        checkpoint, settings, metrics = snapshot.checkpoints[name], self._settings, scores.metrics
+        metric, sign = settings.metric, -1 if settings.minimize else 1
+        values = metrics.get(metric) or scores.by_tag.get(metric.removeprefix("Evaluation/"))
+        if not values:
+            run.console.warn_once(
+                f"No episode of '{name}' reported eval_settings.metric, '{metric}', so that "
+                f"evaluation cannot be the best. It has: {', '.join(metrics)}."
+            )
+        mean = fmean(values) if values else math.nan
+        score = Score(sign * mean, checkpoint.step, len(scores), self._measure(snapshot))
+        if is_best := bool(values) and self._best.is_beaten_by(run, name, score):
             self._best.keep(run, checkpoint, score)
             self._best.write(run)
-        tagged = {f"Evaluation/{tag}": value for tag, value in info.items()}
+        if snapshot.is_old_best:
+            return
+        info = {f"Evaluation/{tag}": fmean(each) for tag, each in scores.by_tag.items()}
         event = EvaluationEvent(
-            name, score.step, scores.returns, scores.lengths, tagged, is_best, "return", mean
+            name, score.step, scores, scores.lengths, info, is_best, metric, mean
         )
         run.callbacks.call("on_evaluation", run, event)
-        stale = self._without_a_best[name] = 0 if is_best else self._without_a_best.get(name, 0) + 1
-        if (trainer := run.controller.trainers[name]).finished:
+        self._stale[name] = 0 if is_best else self._stale[name] + bool(values)
+        if settings.stop_at is not None and score.value >= sign * settings.stop_at:
+            reason = f"its {metric} has reached {settings.stop_at:g}"
+        elif settings.stop_at_return is not None and fmean(scores) >= settings.stop_at_return:
+            reason = f"it has reached a return of {settings.stop_at_return:g}"
+        elif settings.patience and self._stale[name] >= settings.patience:
+            reason = f"{self._stale[name]} evaluations have brought no new best"
+        else:
             return
-        if settings.stop_at_return is not None and mean >= settings.stop_at_return:
-            run.console.say(
-                f"{name} stops: it has reached a return of {settings.stop_at_return:g}."
-            )
-            trainer.stop()
-        elif settings.patience and stale >= settings.patience:
-            run.console.say(f"{name} stops: {stale} evaluations have brought no new best.")
+        if not (trainer := run.controller.trainers[name]).finished:
+            run.console.say(f"{name} stops: {reason}.")
             trainer.stop()
 
+    def _old_best(self, run: Run, snapshot: _Snapshot) -> _Snapshot | None:
+        """The best checkpoints, if their scores must be taken again to compare with `snapshot`."""
+        measure, checkpoints = self._measure(snapshot), {}
+        if measure == self._last_measure:
+            return None
+        self._last_measure = measure
+        for name in snapshot.checkpoints:
+            if (best := self._best.best(run, name)) and best.measure != measure:
+                with contextlib.suppress(HeadlightError):
+                    checkpoints[name] = read_checkpoint(run.path / name / BEST)
+        is_whole = len(checkpoints) == len(snapshot.checkpoints)
+        return _Snapshot(checkpoints, snapshot.command, is_old_best=True) if is_whole else None
+
     def _measure(self, snapshot: _Snapshot) -> str:
-        """Scores compare while the episodes are the same, also across a resume."""
-        config, settings = self._config, self._settings
-        env = config.env_settings
-        episodes = [env.env_path, env.env_args, env.seed, settings.episodes, settings.sample]
-        gym = config.gym_settings.model_dump(mode="json", fallback=lambda each: type(each).__name__)
-        text = json.dumps([*episodes, gym, snapshot.command.parameters], sort_keys=True)
-        return f"evaluation return ({zlib.crc32(text.encode()):08x})"
+        """Names the metric and the episodes. Scores compare while it is the same."""
+        env = self._config.env_settings
+        own = self._settings.model_dump(include=_SCORING_KEYS)
+        gym = self._config.gym_settings.model_dump(
+            mode="json", exclude={"placement"}, fallback=lambda each: type(each).__name__
+        )
+        parts = [env.env_path, env.env_args, own, gym, snapshot.command.parameters]
+        digest = zlib.crc32(json.dumps(parts, sort_keys=True).encode())
+        return f"evaluation {'-' * self._settings.minimize}{self._settings.metric} ({digest:08x})"
 
     def _start_process(self, run: Run) -> None:
         """It draws on the run's own display, since a GPU may allow only one X server."""
@@ -223,28 +254,3 @@ class PeriodicEvaluation(Callback):
             self._connection.close()
             self._process.stop()
             self._process = None
-
-
-def eval_config_of(config: RunConfig, settings: EvalSettings) -> RunConfig:
-    """Return the run's config, with the environment that `settings` describe."""
-    env, gym = config.env_settings, config.gym_settings
-    path = settings.env_path or env.env_path
-    if path is None:
-        raise HeadlightError(
-            "eval_settings needs an environment of its own, and the Unity Editor is only one. "
-            "Set eval_settings.env_path to a build."
-        )
-    is_same = path == env.env_path
-    env_args = () if is_gym_id(path) else env.env_args
-    changes = {"env_path": path, "num_envs": 1, "seed": settings.seed % 2**31, "lockstep": False}
-    changes["env_args"] = env_args if settings.env_args is None else settings.env_args
-    kwargs = merged(gym.kwargs, settings.kwargs) if is_same else settings.kwargs
-    wrappers = gym.wrappers if settings.wrappers is None else settings.wrappers
-    return config.model_copy(
-        update={
-            "env_settings": env.model_copy(update=changes),
-            "gym_settings": gym.model_copy(update={"kwargs": kwargs, "wrappers": wrappers}),
-            "environment_parameters": config.environment_parameters
-            | settings.environment_parameters,
-        }
-    )

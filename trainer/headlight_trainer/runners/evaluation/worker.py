@@ -3,22 +3,26 @@
 import contextlib
 import pickle
 import sys
-import tempfile
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from headlight_trainer.checkpoints.checkpoint import read_checkpoint
+from headlight_trainer.checkpoints.saved_run import SavedRun
+from headlight_trainer.compute.devices import prepare_cpu
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
 from headlight_trainer.envs.select import backend_for
 from headlight_trainer.envs.steps import EnvCommand
-from headlight_trainer.runners.evaluation.evaluator import Scores
-from headlight_trainer.runners.evaluation.playthrough import Playthrough
+from headlight_trainer.runners.evaluation.evaluator import Evaluator
+from headlight_trainer.runners.evaluation.scores import Scores
 from headlight_trainer.runners.evaluation.sources import CheckpointSource
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.plugins import add_import_paths
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.errors import HeadlightError
+
+_SHARE_OF_CORES = 0.25  # the rest stays with training
 
 
 @dataclass(frozen=True)
@@ -27,68 +31,64 @@ class EvalJob:
 
     policies: dict[str, Path]  # a checkpoint file for each behavior
     command: EnvCommand
+    device: str  # training's
 
 
 @dataclass
 class EvalReport:
     """Answers an `EvalJob`."""
 
-    scores: dict[str, Scores] = field(default_factory=dict)
-    info: dict[str, float] = field(default_factory=dict)
+    scores: dict[str, Scores] = field(default_factory=dict)  # by the run's names of behaviors
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
 
 
-class _Silent(Console):
-    def say(self, text: str) -> None:
+class _Warnings(Console):
+    """Keeps warnings for the trainer to show, and drops the rest."""
+
+    def __init__(self) -> None:
+        super().__init__(quiet=True)
+        self.kept: list[str] = []
+
+    def warn(self, text: str) -> None:
+        self.kept.append(text)
+
+    def report(self, text: str) -> None:
         pass
 
 
-def _score(job: EvalJob, config: RunConfig, env_manager: EnvManager) -> EvalReport:
-    from headlight_trainer.checkpoints.checkpoint import read_checkpoint
-    from headlight_trainer.checkpoints.saved_run import SavedRun
-    from headlight_trainer.compute.devices import prepare_cpu
-
+def _serve(connection: Connection, config: RunConfig, display: str, logs: Path) -> None:
     prepare_cpu()
-    settings, warnings = config.eval_settings, list[str]()
-    assert settings
-    checkpoints = {name: read_checkpoint(path) for name, path in job.policies.items()}
-    # Not a whole run, since behaviors that training has not met yet may appear here.
-    source = CheckpointSource(SavedRun(Path(), checkpoints), is_whole_run=False)
-    source.seed(settings.seed % 2**31)
-    playthrough = Playthrough(
-        source, settings.episodes, not settings.sample, warnings.append, settings.max_episode_steps
-    )
-    # A new player each time, so that every evaluation has the same episodes.
-    with env_manager.temporary_pool(1, config.gym_settings.placement) as pool:
-        pool.set_command(job.command)
-        playthrough.play(env_manager, bool)
-    return EvalReport(playthrough.scores, playthrough.info, warnings)
+    console, probed, backend = _Warnings(), False, backend_for(config).for_evaluation()
+    with EnvManager(backend, config, DisplayChoice(display), logs, console, StopRequest()) as envs:
+        while True:
+            job: EvalJob = connection.recv()
+            logs.mkdir(0o700, parents=True, exist_ok=True)  # it is a temporary folder
+            checkpoints = {name: read_checkpoint(path) for name, path in job.policies.items()}
+            source = CheckpointSource(SavedRun(Path(), checkpoints))
+            source.device = job.device if source.is_faster_on_gpu else "cpu"
+            envs.backend = envs.backend.for_policies(source.specs.values())
+            if not probed:
+                probed = bool(envs.probe())
+            evaluator = Evaluator(source, config, envs, console.warn)
+            scores = evaluator.run(job.command, share_of_cores=_SHARE_OF_CORES)
+            named = {evaluator.policy_names[name]: each for name, each in scores.items()}
+            connection.send(EvalReport(named, console.kept))
+            console.kept.clear()
 
 
 def main() -> None:
     """Answer jobs until the trainer hangs up. After an error it starts another process."""
     add_import_paths()
     connection = Connection(int(sys.argv[1]))
-    try:
-        config, display = pickle.loads(connection.recv_bytes())
-        backend = backend_for(config).for_evaluation()
-        with (
-            tempfile.TemporaryDirectory(dir=sys.argv[2]) as logs,
-            EnvManager(
-                backend, config, DisplayChoice(display), Path(logs), _Silent(), StopRequest()
-            ) as env_manager,
-        ):
-            env_manager.probe()
-            while True:
-                connection.send(_score(connection.recv(), config, env_manager))
-    except HeadlightError as error:
-        connection.send(EvalReport(error=str(error)))
-        with contextlib.suppress(EOFError, OSError):
+    with contextlib.suppress(EOFError, ConnectionError):
+        try:
+            config, display = pickle.loads(connection.recv_bytes())
+            _serve(connection, config, display, Path(sys.argv[2]))
+        except HeadlightError as error:
+            connection.send(EvalReport(error=str(error)))
             while True:  # closing with unread data would reset the socket, and lose the error
                 connection.recv_bytes()
-    except (EOFError, ConnectionError):
-        pass
 
 
 if __name__ == "__main__":
