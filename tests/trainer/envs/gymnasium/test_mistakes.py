@@ -31,14 +31,14 @@ MISTAKES = [
     ),
     (
         mine(reset=lambda self, **_: (self.observation_space, {})),
-        "is Box.*promises numbers|(?s:Mine caused .*expecting a numpy array)",
+        "holds .Box.*promises numbers|(?s:Mine caused .*expecting a numpy array)",
     ),
     (mine(step=lambda self: None), "(?s)Mine caused .*takes 1 positional"),
     (mine(step=lambda self, action: None), "(?s)Mine caused .*to be a tuple"),
     (stepping(OBS, 0.0, False, {}), "(?s)Mine caused .*old step API"),
     (stepping(OBS, None, False, False, {}), r"Mine.step\(\) gave None. It must give one number"),
     (stepping(OBS, 0.0, np.ones(2, bool), False, {}), "`terminated` signal to be a boolean"),
-    (stepping(None, 0.0, False, False, {}), "is None, but its space promises numbers"),
+    (stepping(None, 0.0, False, False, {}), "holds \\[None\\], but its space promises numbers"),
     (stepping(["a"], 0.0, False, False, {}), "but its space promises numbers"),
     (
         mine(observation_space=spaces.Dict(goal=spaces.Box(0, 1))),

@@ -112,7 +112,9 @@ def test_unsupported_spaces_and_broken_promises_are_named():
         saved_codec(spaces.Sequence(spaces.Discrete(2)))
     with pytest.raises(HeadlightError, match="is not supported"):
         ActionCodec(spaces.Text(4))
-    with pytest.raises(HeadlightError, match=r"shape \(1,\), but its space promises \(3,\)"):
+    with pytest.raises(
+        HeadlightError, match=r"shape \(1,\), but its space promises numbers of .* \(3,\)"
+    ):
         read(spaces.Box(0, 1, (3,)), np.zeros(1))
 
 
@@ -143,7 +145,7 @@ def test_gymnasiums_frame_stack_is_stored_once_and_reads_back_the_same():
     assert buffer.obs(np.arange(4))[0].tolist() == [obs.ravel().tolist() for obs in expected]
     codec = SpaceCodec.from_json(buffer.spec.spaces)
     single, batched = codec.observe(expected[3]), codec.observe(np.stack(expected[1:]))
-    assert (single.is_stacked, single.is_batched, batched.is_batched) == (True, False, True)
+    assert (single.is_batched, batched.is_batched) == (False, True)
     assert batched.sensors[0].tolist() == buffer.obs(np.arange(1, 4))[0].tolist()
 
 

@@ -102,7 +102,8 @@ class _Box:
         (middle, half, low, high), library = self._constants.beside(values), library_of(values)
         values = middle + half * values
         values = values.round() if self._is_whole else values
-        return cast(library.minimum(library.maximum(values, low), high), self._dtype)
+        values = library.minimum(library.maximum(values, low), high)
+        return values.astype(self._dtype) if library is np else cast(values, self._dtype)
 
     def encode(self, values: np.ndarray, into: Actions) -> None:
         middle, half, low, high = self._constants.beside(values)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ class BehaviorWriter:
         """
 
         def finish(steps: Steps) -> None:
-            games, owners = self.games, np.asarray(copies or ids) if self.games else np.zeros(0)
+            games, owners = self.games, np.asarray(copies or ids if self.games else ())
             if endings:
                 numbers, is_over = self.scorekeeper.score(steps, endings)
                 keys = None if games is None else steps.agent
@@ -91,8 +92,11 @@ class BehaviorWriter:
             if self.clips_rewards:
                 steps.reward.clip(-1, 1, out=steps.reward)
 
+        has_more = endings or self.games or self.clips_rewards
         ended = len(endings.agents) if endings else 0
-        steps = writer.reserve(self.spec, behavior_id, ids, ended, in_groups, finish)
+        steps = writer.reserve(
+            self.spec, behavior_id, ids, ended, in_groups, finish if has_more else None
+        )
         steps.reward[:] = cast(np.asarray(rewards), "float32")
         if endings:
             steps.terminated[:ended] = endings.terminated
@@ -109,9 +113,11 @@ class BehaviorWriter:
 
     def write_masks(self, steps: Steps, masks: Sequence[Any]) -> None:
         """Write each entry's mask, given as the environment gives it, or as None."""
-        for entry, given in enumerate(masks):
-            if given is not None:
-                steps.action_mask[entry] = self.codec.read_mask(given, 1)
+        kinds = set(map(type, masks))
+        if kinds == {np.ndarray}:
+            steps.action_mask[:] = self.codec.read_mask(np.concatenate(masks, None), len(masks))
+        elif kinds != {NoneType}:
+            steps.action_mask[:] = [self.codec.read_mask(given, 1)[0] for given in masks]
 
     def _look_before_rounding(
         self, writer: StepWriter, steps: Steps, leaf: Leaf, batch: Any

@@ -38,9 +38,8 @@ _SAVED_OPTIONS = ("resize", "grey", "stack", "arrives_stacked", "action_limit", 
 class Observation(NamedTuple):
     """Holds an environment's observation in the layout that a policy takes."""
 
-    sensors: list[np.ndarray]  # each [B, *shape]
+    sensors: list[np.ndarray]  # each [B, *shape], of the stacked sensor if it arrived stacked
     is_batched: bool  # if not, B is 1
-    is_stacked: bool  # the shapes are those of the stacked sensors
     action_mask: np.ndarray | None  # [B, sum(branches)] bool, if the observation holds one
 
 
@@ -161,7 +160,7 @@ class SpaceCodec:
         if (mask := self.mask_in(obs)) is not None:
             frames = self.stack if is_stacked else 1
             mask = self.read_mask(mask, count * frames)[frames - 1 :: frames]
-        return Observation(sensors, bool(batch_axes), is_stacked, mask)
+        return Observation(sensors, bool(batch_axes), mask)
 
     def to_observation(self, obs: Sequence[np.ndarray], rows: int | slice = slice(None)) -> Any:
         """Reverse `observe` for a codec `of_sensors`: copy `rows` of each sensor's array."""
@@ -193,8 +192,8 @@ class SpaceCodec:
         its value would be that of a forbidden choice.
         """
         mask, branches = self.actions.read_mask(given, rows), self.actions.branches
-        if len(branches) == rows == 1:
-            return mask if np.count_nonzero(mask) else ~mask
+        if len(branches) == 1:
+            return mask | ~np.logical_or.reduce(mask, axis=1, keepdims=True)
         has_choice = np.logical_or.reduceat(mask, np.cumsum(branches) - branches, axis=1)
         return mask | ~has_choice.repeat(branches, axis=1)
 

@@ -92,37 +92,22 @@ class Leaf:
     def collect(self, observations: Sequence[Any]) -> Any:
         """This part of several single observations, as one batch."""
         values = [pick(obs, self.keys) for obs in observations] if self.keys else observations
-        if not isinstance(self.space, _ARRAY_SPACES):
-            return self._flattened(values)
         if is_tensor(values[0]):
             values = [to_numpy(value) for value in values]
-        try:
-            batch = np.asarray(values[0])[None] if len(values) == 1 else np.array(values)
-        except ValueError:
-            batch = None
-        if batch is None or not self._fits(batch):
-            raise self._mistake(self._first_misfit(values))
-        return batch
+        elif len(values) == 1 and type(values[0]) is np.ndarray:
+            values = values[0][None]  # with no copy
+        return self._checked(values, len(values))
 
     def of_batch(self, obs: Any, count: int) -> Any:
         """This part of a batched environment's observation. Tensors stay tensors."""
-        values = pick(obs, self.keys)
-        if not isinstance(self.space, _ARRAY_SPACES):
-            return self._flattened(values)
-        batch = values.detach() if is_tensor(values) else np.asarray(values)
-        if batch.shape[:1] != (count,) or not self._fits(batch):
-            raise self._mistake(
-                f"of {count} copies has the shape {tuple(batch.shape)} and the type {batch.dtype}, "
-                f"but its space promises {self.space.shape} for each"
-            )
-        return batch
+        return self._checked(pick(obs, self.keys), count)
 
     def numbers(self, obs: Any) -> tuple[np.ndarray, tuple[int, ...]]:
         """This part of any number of observations as [N, ...], and the axes that N stands for."""
         given, shape = pick(obs, self.keys), self.space.shape
         if shape is None:  # such as text, of which a batch is a sequence
             is_single = self.space.contains(given)
-            values = self._flattened([given] if is_single else given)
+            values = self._checked([given] if is_single else given, 0)
             return values, () if is_single else (len(values),)
         values = to_numpy(given)
         leading = values.shape[: max(0, values.ndim - len(shape))]
@@ -133,32 +118,29 @@ class Leaf:
             )
         return values.reshape(-1, *shape), leading
 
-    def _fits(self, batch: Any) -> bool:
+    def _checked(self, values: Any, count: int) -> Any:
+        if not isinstance(self.space, _ARRAY_SPACES):
+            return np.array([spaces.flatten(self.space, value) for value in values])
+        try:
+            batch = values.detach() if is_tensor(values) else np.asarray(values)
+        except ValueError:  # their shapes differ
+            batch = np.asarray(None)
+        promised = (count, *(self.space.shape or ()))
         if not (is_tensor(batch) or batch.dtype.kind in "biuf"):
-            return False
+            found = f"holds {reprlib.repr(values)}"
         # A discrete value often comes in an array of its own.
-        shape = tuple(batch.shape[1:])
-        return shape == self.space.shape or (shape == (1,) and self.space.shape == ())
-
-    def _flattened(self, values: Sequence[Any]) -> np.ndarray:
-        return np.array([spaces.flatten(self.space, value) for value in values])
-
-    def _first_misfit(self, values: Sequence[Any]) -> str:
-        for value in values:
-            try:
-                array = np.asarray(value)
-            except ValueError:
-                array = np.asarray(None)
-            if array.dtype.kind not in "biuf":
-                return f"is {reprlib.repr(value)}, but its space promises numbers"
-            if array.shape != self.space.shape:
-                return f"has the shape {array.shape}, but its space promises {self.space.shape}"
-        return "does not fit its space"
-
-    def _mistake(self, what: str) -> HeadlightError:
-        return HeadlightError(
-            f"Observation '{self.sensor.name}' {what}. Make what reset() and step() return agree "
-            "with the environment's observation_space."
+        elif batch.shape == promised or (batch.shape == (count, 1) and not self.space.shape):
+            return batch
+        else:
+            is_whole = batch.shape[:1] == (count,)
+            shape = (
+                tuple(batch.shape[1:]) if is_whole else f"{tuple(batch.shape)} for {count} copies"
+            )
+            found = f"has the shape {shape}"
+        raise HeadlightError(
+            f"Observation '{self.sensor.name}' {found}, but its space promises numbers of the "
+            f"shape {self.space.shape}. Make what reset() and step() return agree with the "
+            "environment's observation_space."
         )
 
 
