@@ -3,8 +3,8 @@
 Scalars stay text, for the schema to convert: YAML 1.1 would make 8 of 010 and False of a name "no".
 """
 
-import codecs
 import copy
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,12 +18,6 @@ from headlight_xorg.errors import HeadlightError
 
 KeyPath = tuple[str | int, ...]
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Web pages put no-break spaces where indentation was.
 _PASTED_SPACES = re.compile(r"(?m)^[ \u00a0]+|(?<=:)\u00a0")
 # Where null switches off what the layer beneath has on.
@@ -158,8 +152,9 @@ def parse_document(text: str, name: str) -> Document:
     text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     text = "\n".join(line.rstrip(" \t\x1a") for line in re.split(r"\r\n?|\n", text))
     try:
-        _check_depth(text, name)
         root = yaml.compose(text, yaml.SafeLoader)
+    except RecursionError:
+        raise _too_deep(name) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except yaml.reader.ReaderError as error:
@@ -173,23 +168,10 @@ def parse_document(text: str, name: str) -> Document:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        return data.decode(encoding)
+        return data.decode(json.detect_encoding(data))  # YAML allows the encodings of JSON
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
-
-
-def _check_depth(text: str, name: str) -> None:
-    """Before composing, which recurses."""
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > limits.CONFIG_DEPTH:
-            raise _too_deep(f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}")
 
 
 def _too_deep(origin: str) -> HeadlightError:

@@ -28,7 +28,7 @@ def typed(values: Any, *models: type[BaseModel]) -> dict[str, Any]:
     """
     result: dict[str, Any] = {}
     for written, value in values.items() if isinstance(values, dict) else ():
-        key = AMERICAN_SPELLINGS.get(written, written)
+        key = AMERICAN_SPELLINGS.get(written, str(written))
         model = next((each for each in models if key in each.model_fields), None)
         if model is None or value is None:
             result[key] = value
@@ -43,7 +43,8 @@ def typed(values: Any, *models: type[BaseModel]) -> dict[str, Any]:
 @functools.cache
 def _adapter(model: type[BaseModel], key: str) -> TypeAdapter[Any]:
     field = model.model_fields[key]
-    return TypeAdapter(Annotated[field.annotation, None, *field.metadata])
+    annotation: Any = Annotated[field.annotation, None, *field.metadata]
+    return TypeAdapter(annotation)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """What mlagents-learn keeps beside a checkpoint. A run that was killed lacks some of it."""
 
-import json
 import math
 import re
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from headlight_trainer.checkpoints.layout import LOGS
+from headlight_trainer.checkpoints.layout import read_status
 from headlight_trainer.config.stored import CONFIGURATION
 
 
@@ -41,11 +40,9 @@ class RunFiles:
 
     def status(self, key: str) -> dict[str, float]:
         """The number under `key` in training_status.json, by behavior or parameter."""
-        with suppress(OSError, ValueError, AttributeError):
-            status = json.loads((self._folder.parent / LOGS / "training_status.json").read_bytes())
-            found = {name: entry.get(key) for name, entry in status.items()}
-            return {name: x for name, x in found.items() if isinstance(x, int | float)}
-        return {}
+        entries = read_status(self._folder.parent).items()
+        found = {name: entry.get(key) for name, entry in entries if isinstance(entry, dict)}
+        return {name: x for name, x in found.items() if isinstance(x, int | float)}
 
     def curves(self) -> dict[str, list[tuple[int, float]]]:
         """TensorBoard's scalars up to the checkpoint's step, by tag."""

@@ -1,5 +1,6 @@
 """Reads the .demo files that Unity's DemonstrationRecorder writes."""
 
+import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +66,8 @@ def read_recording(path: Path, package: str = "", float_image_order: str = "auto
     except OSError as error:
         raise HeadlightError(f"Cannot read {path}: {error.strerror}.") from None
     except (DecodeError, IndexError, ValueError):
+        if zipfile.is_zipfile(path):
+            raise HeadlightError(f"{path} is an archive. Give a .demo file.") from None
         cause = "it is cut off, damaged or not a .demo file"
     except HeadlightError as error:
         cause = str(error).rstrip(".")
