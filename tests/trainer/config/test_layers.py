@@ -178,7 +178,7 @@ def test_a_resumed_run_keeps_the_defaults_that_it_was_made_with(request_for, tmp
     stored["env_settings"]["num_envs"], cart["hyperparameters"]["learning_rate"] = 3, 0.123
     cart["reward_signals"]["rnd"], cart["keep_checkpoints"] = {}, 9
     del cart["network_settings"]["normalize"]  # as if this key were newer than the run
-    store(tmp_path, stored)
+    store(tmp_path, stored | {"preset": None} if preset == "auto" else stored)  # as in format 2
     config = request_for(*GYM, "--run-id=mine", "--resume", text=text).resolve()
     settings = config.settings_of("Cart")
     assert (settings.hyperparameters.learning_rate, settings.keep_checkpoints) == (0.123, 2)

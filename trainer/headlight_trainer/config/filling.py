@@ -33,7 +33,7 @@ def with_defaults(document: Document, env_info: EnvInfo, saved: Document) -> Run
     asked = typed(document.get(("env_settings",)), EnvSettings)
     count = None if isinstance(asked.get("num_envs"), Unmeasured) else asked.get("num_envs")
     env, preset = asked.get("env_path"), document.get(("preset",))
-    kept = saved if saved.get(("preset",)) == preset else Document()
+    kept = saved if keeps_saved_values(saved, preset) else Document()
     filler = _Filler(document, preset, kept, env, env_info, count)
     trainers = filler.fill()
     if asked.get("seed", -1) == -1 and saved.get(_SEED):
@@ -52,6 +52,11 @@ def with_defaults(document: Document, env_info: EnvInfo, saved: Document) -> Run
     if is_count_ours:
         config.env_settings.model_fields_set.discard("num_envs")
     return config.with_open(OpenSettings(filler.open, filler.complete)) if filler.open else config
+
+
+def keeps_saved_values(saved: Document, preset: str | None) -> bool:
+    """Whether a resumed run's values stand in for this preset's. Format 2 did not name auto."""
+    return bool(saved.values) and (saved.get(("preset",)) or presets.AUTO) == preset
 
 
 @dataclass

@@ -15,7 +15,7 @@ from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.config.document import Document, merged, quoted, read_document
 from headlight_trainer.config.env_names import DEMO, EDITOR, is_gym_id
 from headlight_trainer.config.fields import fold_case
-from headlight_trainer.config.filling import with_defaults
+from headlight_trainer.config.filling import keeps_saved_values, with_defaults
 from headlight_trainer.config.hints import trainer_type
 from headlight_trainer.config.overrides import key_path
 from headlight_trainer.config.run import RunConfig
@@ -96,7 +96,7 @@ class Request:
         has_own_defaults = env == DEMO or bool(env and is_gym_id(env))
         if self.stored_config:
             return f"Settings: the run's own, from {self.stored_config}."
-        if config.preset and config.preset == self._saved.get(("preset",)):
+        if keeps_saved_values(self._saved, config.preset):
             return f"Defaults: the values that the run was saved with, in {self._resumed_file}."
         if config.open_sections:
             return (

@@ -66,7 +66,8 @@ def config_for(request: Request, behaviors: dict[str, SeenBehavior], env_info: E
     """Return the config's text. What the request sets beats what is chosen here."""
     asked = request.resolve(env_info)
     env = asked.env_settings.env_path
-    preset = asked.preset or (AUTO if env == DEMO or (env and is_gym_id(env)) else None)
+    has_own_defaults = env == DEMO or (env and is_gym_id(env))
+    preset = asked.preset if has_own_defaults or asked.preset != AUTO else None
     trainer = request.every_behavior.get(("trainer_type",), (None,))[0]
     has_opponents = len({team for seen in behaviors.values() for team in seen.teams}) > 1
 
