@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from headlight.passed_objects import PassedObjects, pickled
 from headlight.relay import Relay, notebook_variables
-from headlight_trainer.utils.plugins import PASSED_VARIABLE
+from headlight_trainer.utils.passed import PASSED_VARIABLE, STORED_VARIABLE
 from headlight_trainer.utils.run_names import RESULTS_DIR, RUN_ID
 from headlight_xorg.errors import HeadlightError
 from headlight_xorg.system.tether import Tethered
@@ -43,7 +43,7 @@ def train(
     passed = PassedObjects()
     if flags.get("resume") or flags.get("resume_if_exists"):
         run, results_dir = flags.get("run_id") or RUN_ID, flags.get("results_dir") or RESULTS_DIR
-        passed.add_from_main(_stored_config(run, results_dir))
+        passed.add_from_main(run, results_dir)
     arguments = {"config": passed.name_all(config), "flags": passed.name_all(flags)}
     return Path(_call("train", passed, env=passed.name_env(env), **arguments))
 
@@ -67,16 +67,9 @@ def evaluate(
     """
     passed = PassedObjects()
     name = passed.name_env(env)
-    passed.add_from_main(_stored_config(run, RESULTS_DIR))
+    passed.add_from_main(run, RESULTS_DIR)
     flags |= {"episodes": episodes, "seed": seed, "sample": sample, "best": best, "video": video}
     return dict(_call("evaluate", passed, run=os.fspath(run), flags=flags | {"env": name}))
-
-
-def _stored_config(run: str | os.PathLike[str], results_dir: str) -> str:
-    from headlight_trainer.checkpoints.location import locate
-
-    file = locate(run, results_dir).configuration
-    return file.read_text(errors="replace") if file else ""
 
 
 def _call(job: str, passed: PassedObjects, **arguments: Any) -> Any:
@@ -100,10 +93,11 @@ def _call(job: str, passed: PassedObjects, **arguments: Any) -> Any:
 def _run_child(call_file: int, objects: str) -> int:
     # In a notebook, only what goes through sys.stdout is shown.
     relayed = sys.stdout is not sys.__stdout__
+    variables = {PASSED_VARIABLE: objects, STORED_VARIABLE: ""}  # not those of an earlier load()
     child = Tethered(
         [sys.executable, "-P", "-m", "headlight.api_child", str(call_file)],
         pass_fds=[call_file],
-        env=os.environ | {PASSED_VARIABLE: objects} | (notebook_variables() if relayed else {}),
+        env=os.environ | variables | (notebook_variables() if relayed else {}),
         death_signal=signal.SIGTERM,
         stdout=subprocess.PIPE if relayed else None,
         stderr=subprocess.STDOUT if relayed else None,

@@ -12,6 +12,7 @@ from typing import Any
 from headlight.flags import request_from, run_parser
 from headlight.passed_objects import pickled
 from headlight_trainer.config.document import quoted
+from headlight_trainer.config.hints import option_hint
 from headlight_trainer.envs.manager import DisplayChoice
 from headlight_trainer.utils.plugins import add_import_paths, passed_object
 from headlight_trainer.utils.stopping import StopRequest
@@ -47,9 +48,8 @@ def _evaluate(stop: StopRequest, run: str, flags: dict[str, Any]) -> Mapping[str
 def _set_flags(options: Namespace, flags: dict[str, Any], command: str) -> None:
     for name, value in flags.items():
         if not hasattr(options, name):
-            raise HeadlightError(
-                f"There is no option '{name}'. `headlight {command} --help` lists them."
-            )
+            hint = option_hint(name, vars(options)) or f"`headlight {command} --help` lists them."
+            raise HeadlightError(f"There is no option '{name}'. {hint}")
         setattr(options, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from headlight_trainer.utils.passed import PASSED_MODULE, table_of
+from headlight_trainer.utils.passed import OBJECTS, PASSED_MODULE, table_of
 from headlight_xorg.errors import HeadlightError
 
 # Keys whose value, or each of whose values, is written module:Name in a file.
@@ -15,7 +15,7 @@ _PLUGIN_KEYS = {
     *("trainer", "trainer_type", "encoder"),
     *("callbacks", "loggers", "side_channels", "wrappers"),
 }
-_ARGUMENT_KEYS = ("kwargs", "encoder_kwargs")
+_ARGUMENT_KEYS = {"kwargs", "encoder_kwargs"}
 
 
 class PassedObjects:
@@ -27,7 +27,7 @@ class PassedObjects:
     def name_env(self, env: Any) -> str | None:
         """What --env would be."""
         if env is None or callable(env):
-            return env and self._name(env)
+            return env and self._name(env, "env")
         if not isinstance(env, str | os.PathLike):
             raise HeadlightError(
                 f"env is a {type(env).__name__}. Pass its id, or a function that makes one."
@@ -46,18 +46,25 @@ class PassedObjects:
             return settings
         named = dict(settings)
         for key, value in settings.items():
-            last = str(key).rpartition(".")[2]
-            if last == "env_path":
+            *above, last = str(key).split(".")
+            if _ARGUMENT_KEYS & {*above, last}:
+                named[key] = self._name_arguments(value, last)
+            elif last == "env_path":
                 named[key] = self.name_env(value)
             elif last in _PLUGIN_KEYS:
-                named[key] = self._name_plugin(value)
-            elif last not in _ARGUMENT_KEYS:
+                named[key] = self._name_plugin(value, last)
+            else:
                 named[key] = self.name_all(value)
         return named
 
-    def add_from_main(self, text: str) -> None:
-        """Pass what a stored config names in the caller's script, which no other process has."""
-        for name in re.findall(r"__main__:(\w+)", text):
+    def add_from_main(self, run: str | os.PathLike[str], results_dir: str) -> None:
+        """Pass what a run names in the caller's script, if it stored no objects, as in format 2."""
+        from headlight_trainer.checkpoints.location import locate
+
+        file = locate(run, results_dir).configuration
+        if not file or (file.parent / OBJECTS).exists():
+            return
+        for name in re.findall(r"__main__:(\w+)", file.read_text(errors="replace")):
             if (found := getattr(sys.modules["__main__"], name, None)) is not None:
                 self._objects.setdefault(f"__main__:{name}", found)
 
@@ -81,22 +88,33 @@ class PassedObjects:
         for name, state in states.items():
             vars(self._objects[name]).update(pickle.loads(state))
 
-    def _name_plugin(self, value: Any) -> Any:
+    def _name_plugin(self, value: Any, key: str) -> Any:
         if isinstance(value, list | tuple):
-            return list(map(self._name_plugin, value))
+            return [self._name_plugin(each, key) for each in value]
         if isinstance(value, Mapping):
-            return {k: self._name_plugin(v) if k == "name" else v for k, v in value.items()}
+            return self.name_all({**value, "name": self._name_plugin(value.get("name"), key)})
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        return value if value is None or isinstance(value, str) else self._name(value)
+        return value if value is None or isinstance(value, str) else self._name(value, key)
 
-    def _name(self, value: Any) -> str:
+    def _name_arguments(self, value: Any, key: str) -> Any:
+        """What YAML cannot hold, such as an array or a function, gets a name."""
+        if type(value) is dict and all(type(inner) is str for inner in value):
+            return {inner: self._name_arguments(each, inner) for inner, each in value.items()}
+        if type(value) in (list, tuple):
+            return [self._name_arguments(each, key) for each in value]
+        is_plain = value is None or type(value) in (bool, int, float, str)
+        return value if is_plain else self._name(value, key, is_argument=True)
+
+    def _name(self, value: Any, key: str, *, is_argument: bool = False) -> str:
         source = getattr(value, "func", value)  # of a functools.partial
         own = re.sub(r"\W", "", getattr(source, "__name__", type(source).__name__))
         module = getattr(source, "__module__", "__main__")
-        # The name must not be one that an import gives to something else.
-        is_own_name = getattr(sys.modules.get(module), own, value) is value
-        name = f"{module if is_own_name else PASSED_MODULE}:{own}"
+        # The name must not be one that an import, or a later call, gives to something else.
+        is_own_name = own != "lambda" and getattr(sys.modules.get(module), own, value) is value
+        if is_argument or not is_own_name:
+            module = f"{PASSED_MODULE}.{re.sub(r'[^A-Za-z0-9]', '_', key)}"
+        name = f"{module}:{own}"
         while self._objects.setdefault(name, value) is not value:
             name += "_"
         return name

@@ -67,7 +67,9 @@ def doc(default: Any, meaning: str) -> Any:
 class Section(BaseModel):
     """A frozen group of settings. It refuses unknown keys, and an empty key takes its default."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"
+    )
 
     @model_validator(mode="before")
     @classmethod

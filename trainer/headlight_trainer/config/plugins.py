@@ -3,18 +3,24 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, PlainSerializer, model_validator
 
 from headlight_trainer.config.document import QuotedText
 from headlight_trainer.config.fields import Section, doc
+from headlight_trainer.utils.passed import PASSED_MODULE
+from headlight_trainer.utils.plugins import PASSED_NAMES, passed_object
 
 
 def _typed(value: Any) -> Any:
     """No schema says what these values are, so their spelling does. Quotes keep text as text."""
+    if id(value) in PASSED_NAMES:
+        return value
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_typed(item) for item in value]
+    if isinstance(value, str) and value.startswith(f"{PASSED_MODULE}."):
+        return passed_object(str(value))
     if not isinstance(value, str) or isinstance(value, QuotedText):
         return str(value) if isinstance(value, str) else value
     if value.lower() in ("true", "false", "yes", "no", "on", "off"):
@@ -26,7 +32,18 @@ def _typed(value: Any) -> Any:
     return value
 
 
-Arguments = Annotated[dict[str, Any], BeforeValidator(_typed)]
+def _named(value: Any) -> Any:
+    """An object that Python passed is written as its name."""
+    if id(value) in PASSED_NAMES:
+        return PASSED_NAMES[id(value)]
+    if isinstance(value, dict):
+        return {key: _named(item) for key, item in value.items()}
+    return list(map(_named, value)) if isinstance(value, list) else value
+
+
+Arguments = Annotated[
+    dict[str, Any], BeforeValidator(_typed), PlainSerializer(_named, when_used="json")
+]
 
 
 class PluginSettings(Section):

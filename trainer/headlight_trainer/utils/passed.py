@@ -20,7 +20,7 @@ from headlight_xorg.errors import HeadlightError
 # Each variable names a table's file, so that workers inherit it. The first has precedence.
 PASSED_VARIABLE, STORED_VARIABLE = "HEADLIGHT_PASSED_OBJECTS", "HEADLIGHT_STORED_OBJECTS"
 OBJECTS = "run_logs/objects.json"
-# The module in the name of an object that no import gives, such as a partial or an instance.
+# An object that no import gives, such as a partial, is named __passed__.KEY:Name.
 PASSED_MODULE = "__passed__"
 
 _PYTHON = "{}.{}".format(*sys.version_info)
@@ -60,7 +60,7 @@ def import_paths() -> list[str]:
 def pickle_of(name: str) -> bytes | None:
     """Return the pickle of the object that has this name, if there is one."""
     if (entry := _entries().get(name)) is None:
-        if name.startswith(f"{PASSED_MODULE}:"):
+        if name.startswith(f"{PASSED_MODULE}."):
             raise not_stored(name)
         return None
     data = base64.b64decode(entry["pickle"])

@@ -12,10 +12,10 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from headlight_trainer.utils.passed import PASSED_VARIABLE as PASSED_VARIABLE
 from headlight_trainer.utils.passed import import_paths, not_stored, pickle_of
 from headlight_xorg.errors import HeadlightError
 
+PASSED_NAMES: dict[int, str] = {}  # by the id of each object that has been loaded
 _OUR_PACKAGES = ("headlight", "headlight_trainer", "headlight_xorg", "importlib", "contextlib")
 
 
@@ -59,7 +59,9 @@ def passed_object(name: str) -> Any | None:
 def _unpickled(name: str, data: bytes) -> Any:
     add_import_paths()
     with blaming(f"Loading {name}, which was passed from Python,"):
-        return pickle.loads(data)
+        found = pickle.loads(data)
+    PASSED_NAMES[id(found)] = name
+    return found
 
 
 def add_import_paths() -> None:
