@@ -96,3 +96,9 @@ def make(kind, masks):
 class Copying(gymnasium.Wrapper):
     def step(self, action):
         return copy.deepcopy(super().step(action))
+
+
+class PaysWhatItSees(gymnasium.Wrapper):
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, float(obs[0]), *rest

@@ -2,12 +2,15 @@ import json
 
 import imageio_ffmpeg
 import pytest
+from gymnasium.wrappers import NormalizeObservation
 
+import headlight
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.envs.python.placement import Measurement, lay_out
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_xorg.errors import HeadlightError
+from tests.scenes.gyms import Counter
 
 
 def test_cartpole_learns_with_no_config_in_the_trainers_process_then_evaluates(runs):
@@ -116,3 +119,19 @@ def test_a_unity_run_is_evaluated_filmed_and_exported(runs):
     assert runs.command("export", "ppo", "--out", "models").code == 0
     assert (runs.folder / "models" / "Beacon.onnx").read_bytes() == model
     assert "There is no run at" in runs.command("export", "nothing").err
+
+
+def test_a_wrappers_statistics_reach_eval_and_load_frozen(runs):
+    watched = {"name": "tests.scenes.ledger:PaysWhatItSees"}
+    config = runs.config(
+        {"gym_settings": {"kwargs": {"length": 50}, "wrappers": ["NormalizeObservation", watched]}}
+    )
+    runs.train(config, "--env", "tests.scenes.gyms:Counter", "--num-envs", 2)
+    for path in (runs.run, runs.run / "Counter.onnx"):
+        headlight.load(path, env=(env := NormalizeObservation(Counter(50))))
+        assert env.reset()[0] == env.reset()[0] == pytest.approx(-1.7, abs=0.15)
+    with pytest.warns(UserWarning, match="env=env"):
+        headlight.load(runs.run)
+    expected = sum(float(env.step(0)[0][0]) for _ in range(50))
+    scores = runs.command("eval", "ppo", "--json", "--episodes", 2, "--display", "none")
+    assert json.loads(scores.out)["Counter"] == pytest.approx([expected] * 2, abs=1e-3)
