@@ -20,6 +20,7 @@ class EnvInfo(NamedTuple):
     cores: int = 1
     is_batched: bool = False
     copies: int | None = None  # a batched environment's own number, if it has one
+    has_spare_cores: bool = False  # and a step costs enough to move to them
 
 
 class SensorInfo(Protocol):
@@ -58,6 +59,9 @@ def gym_num_envs(trainer: str, env_info: EnvInfo) -> int:
     """The number of copies of the environment to run."""
     if env_info.copies:
         return env_info.copies
+    if env_info.has_spare_cores and traits_of(trainer).on_policy:
+        # A turn of the trainer costs about the same for any number of copies.
+        return min((4 if env_info.is_cheap else 2) * env_info.cores, 64)
     if env_info.is_cheap:
         return 8 if traits_of(trainer).on_policy else 4
     return min(2 * env_info.cores, 64)

@@ -1,26 +1,26 @@
 """The interface between the trainer and one kind of environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.envs.spec import BehaviorSpec
-from headlight_trainer.envs.steps import Actions, EnvCommand
-from headlight_trainer.envs.worker.channel import WorkerChannel
+from headlight_trainer.envs.steps import EnvCommand
+from headlight_trainer.envs.worker.channel import Game, WorkerChannel
 from headlight_trainer.envs.worker.step_writer import StepWriter
 
 EnvironmentKind = Literal["build", "editor", "gym", "gym in the trainer"]
 
-# Runs a backend in a worker of its own until its first message. False means that the user stopped.
+# Runs a backend by itself until its first message. False means that the user stopped.
 RunOnce = Callable[["EnvBackend"], bool]
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Describes one life of one worker, from its start until it quits or fails."""
+    """One life of one worker, from its start until it quits or fails."""
 
     worker: int
     workers: int
@@ -31,12 +31,21 @@ class Launch:
     wrapper_state: dict[str, Any] | None = None  # the latest, for a worker that is restarted
 
 
+class Handover(NamedTuple):
+    """The command that lets the worker of a first look go on as the run's."""
+
+    backend: "EnvBackend"
+    launch: Launch
+    reset: bool = False
+
+
 class Placement(NamedTuple):
     """Says how a number of environments is spread over workers."""
 
     backend: "EnvBackend"  # the one to hand to the pool
     workers: int
     announcement: str = ""  # shown once the workers are launched
+    adopts: bool = False  # the one worker is that of the first look
 
 
 class EnvBackend(ABC):
@@ -99,8 +108,13 @@ class EnvBackend(ABC):
         """The decisions in one second of play, if the environment says."""
         return None
 
-    def probed(self, run_once: RunOnce) -> "EnvBackend":
-        """This backend, with what a first look at the environment shows."""
+    @property
+    def is_kept(self) -> bool:
+        """Whether the first look has left the environment open, for the run to go on with."""
+        return False
+
+    def probed(self, run_once: RunOnce, keep: bool = False) -> "EnvBackend":
+        """This backend, with what a first look shows. With `keep`, it may leave `is_kept`."""
         return self
 
     def place(self, envs: int, cores: float, asked: str) -> Placement:
@@ -122,9 +136,6 @@ class EnvBackend(ABC):
     def with_rendered_frames(self) -> "EnvBackend | None":
         """This backend with a picture of the scene as its last sensor, if it can draw one."""
         return None
-
-
-Game = Generator[None, tuple[dict[str, Actions], EnvCommand | None], None]
 
 
 class InlineBackend(Protocol):

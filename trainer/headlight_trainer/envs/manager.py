@@ -1,5 +1,6 @@
 """The pool together with the displays that its workers draw on."""
 
+import functools
 import os
 import tempfile
 import time
@@ -60,6 +61,7 @@ class EnvManager:
         self._cleanup = ExitStack()
         self.displays = self._cleanup.enter_context(self._open(choice, config)).displays
         self.renderer = self.displays[0].renderer
+        self._first_look = self._cleanup.enter_context(ExitStack())
 
     def __enter__(self) -> Self:
         return self
@@ -67,15 +69,22 @@ class EnvManager:
     def __exit__(self, *details: Any) -> None:
         self._cleanup.__exit__(*details)
 
-    def probe(self) -> EnvInfo:
-        """Take the first look that some kinds of environment need before they are started."""
+    def probe(self, load_torch: Callable[[], None] | None = None) -> EnvInfo:
+        """Take the first look that some kinds of environment need before they are started.
+
+        Given `load_torch`, an environment that is slow to make is kept open for `start`. That is
+        called before a simulator is made in this process, and must choose the GPU.
+        """
         try:
-            self.backend = self.backend.probed(self._run_once)
+            run_once = functools.partial(self._run_once, load_torch)
+            self.backend = self.backend.probed(run_once, keep=load_torch is not None)
         except HeadlightError as error:
             # The display has no bearing on most failures, such as a mistyped id.
             if self.renderer == "none" or explain(str(error)):
                 self._report_display()
             raise
+        if not self.backend.is_kept:
+            self._first_look.close()
         self._report_display()
         for hint in self.backend.hints:
             self._console.say(hint)
@@ -89,14 +98,20 @@ class EnvManager:
         *,
         on_demand: bool = False,
     ) -> None:
-        self.backend, workers, announcement = self.backend.place(envs, own_cores(), placement)
-        if self.backend.in_process and self.backend.draws:
-            os.environ.update(self.displays[0].environ())
-        settings = replace(self._settings, workers=workers, on_demand=on_demand)
-        self.pool = WorkerPool(self.backend, settings, self._live_display, self._console.warn)
+        self.backend, workers, announcement, adopts = self.backend.place(
+            envs, own_cores(), placement
+        )
+        if not adopts:
+            self._first_look.close()
+            settings = replace(self._settings, workers=workers, on_demand=on_demand)
+            self._open_pool(
+                self._cleanup, self.backend, settings, self._live_display, self._console.warn
+            )
         if command:
             self.pool.set_command(command)
-        self._cleanup.enter_context(self.pool).start_due()
+        if adopts:
+            self.pool.adopt(self.backend, self._live_display, self._console.warn)
+        self.pool.start_due()
         if announcement:
             self._console.say(announcement)
 
@@ -109,13 +124,13 @@ class EnvManager:
         self, envs: int, placement: str, warn: Callable[[str], None] = lambda _: None
     ) -> Iterator[WorkerPool]:
         """A pool for a measurement before `start`. It keeps no logs and restarts nothing."""
-        backend, workers, _ = self.backend.place(envs, own_cores(), placement)
-        with tempfile.TemporaryDirectory(prefix="headlight-trial-") as logs:
+        backend, workers, *_ = self.backend.place(envs, own_cores(), placement)
+        with tempfile.TemporaryDirectory(prefix="headlight-trial-") as logs, ExitStack() as stack:
             settings = replace(
                 self._settings, log_dir=Path(logs), workers=workers, quota=RestartQuota(0)
             )
-            with WorkerPool(backend, settings, self._display_of, warn) as self.pool:
-                yield self.pool
+            self._open_pool(stack, backend, settings, self._display_of, warn)
+            yield self.pool
 
     def restart_dead_displays(self) -> None:
         """Restart any X server that has died, and the workers that drew on it."""
@@ -149,12 +164,28 @@ class EnvManager:
                 "--env-args -force-glcore; to accept the CPU, pass --display software."
             )
 
-    def _run_once(self, backend: EnvBackend) -> bool:
-        with WorkerPool(backend, self._settings, self._display_of, lambda _: None) as pool:
-            while not self._settings.is_stopping():
-                if (polled := pool.recv(_WAIT_S)).steps or polled.stats:
-                    return True
+    def _run_once(self, load_torch: Callable[[], None] | None, backend: EnvBackend) -> bool:
+        """The pool stays open until `_first_look` is closed."""
+        self._first_look.close()
+        if load_torch and backend.in_process:
+            load_torch()
+        self._open_pool(self._first_look, backend, self._settings, self._display_of, lambda _: None)
+        while not self._settings.is_stopping():
+            if (polled := self.pool.recv(_WAIT_S)).steps or polled.stats:
+                return True
         return False
+
+    def _open_pool(
+        self,
+        stack: ExitStack,
+        backend: EnvBackend,
+        settings: PoolSettings,
+        display_of: Callable[[int], Display],
+        warn: Callable[[str], None],
+    ) -> None:
+        if backend.in_process and backend.draws:
+            stack.enter_context(_environ_with(self.displays[0].environ()))
+        self.pool = stack.enter_context(WorkerPool(backend, settings, display_of, warn))
 
     def _display_of(self, worker: int) -> Display:
         return self.displays[worker % len(self.displays)]
@@ -192,3 +223,15 @@ class EnvManager:
                     raise
                 self._display_news.append(f"Going on without a display. {error}")
         return attempt("none")
+
+
+@contextmanager
+def _environ_with(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in dict(variables.items() - os.environ.items())}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from headlight_trainer.config.env import EnvSettings
-from headlight_trainer.envs.backend import EnvBackend, InlineBackend, Launch
+from headlight_trainer.envs.backend import EnvBackend, Handover, InlineBackend, Launch
 from headlight_trainer.envs.logs import explain_logs, remove_logs, unused_log
 from headlight_trainer.envs.restarts import RestartQuota
 from headlight_trainer.envs.spec import BehaviorSpec
@@ -138,8 +138,12 @@ class WorkerPool:
     def adopt(
         self, backend: EnvBackend, context_of: ContextOf, warn: Callable[[str], None]
     ) -> None:
-        """Keep the running workers, but use these from now on, as for a restart."""
+        """Let the worker of a first look go on as this backend's, with the environment it made."""
         self._backend, self._context_of, self._warn = backend, context_of, warn
+        self._transport.backend = backend
+        launch = self._running[0] = replace(self._running[0], command=self._standing_command)
+        self._unsent_commands[0] = cast(EnvCommand, Handover(backend, launch))
+        self.send(())
 
     def start_due(self) -> None:
         """Launch the workers that are not running, unless they are backing off."""

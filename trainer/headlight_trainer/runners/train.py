@@ -1,5 +1,6 @@
 """One run, from its config to its results. It launches the players before torch is imported."""
 
+import functools
 import random
 import zlib
 from contextlib import ExitStack, suppress
@@ -87,7 +88,10 @@ def train(
         env_manager = stack.enter_context(
             EnvManager(backend, asked, display, folder.logs, console, stop)
         )
-        env_info = agreed(env_manager.probe())
+        # Ranks must agree on the placement, and --num-envs auto makes it several times anyway.
+        is_kept = not (rank or isinstance(envs, Unmeasured))
+        load_torch = functools.partial(_load_torch, asked, env_manager) if is_kept else None
+        env_info = agreed(env_manager.probe(load_torch))
         if stop:
             return folder.given
         curriculum = Curriculum(asked, saved.values(), console.say)
@@ -115,6 +119,16 @@ def train(
             session = TrainingSession(config, folder, env_manager, console, stop, group, seed)
             session.train(saved, first, curriculum, display)
         return folder.given
+
+
+def _load_torch(config: RunConfig, env_manager: EnvManager) -> None:
+    """Make the training device the current one, so that a simulator's "cuda" is that GPU."""
+    with garbage_collection_paused():
+        from headlight_trainer.compute.devices import choose_device
+
+    settings, gpu = config.torch_settings, env_manager.displays[0].gpu
+    asked = None if settings.is_auto else settings.device
+    choose_device(asked, gpu.uuid if gpu else None, False, lambda _: None)
 
 
 def _seed_after(seed: int, saved: dict[str, "Checkpoint"]) -> int:

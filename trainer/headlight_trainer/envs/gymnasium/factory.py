@@ -17,6 +17,7 @@ class EnvFactory:
     options: Mapping[str, Any] = field(default_factory=dict)  # gym_settings, as plain values
     renders: bool = False  # render() will be called, even if the policy does not see it
     in_process: bool = False
+    workers: int = 1  # that share the cores
     vectorized: bool = False  # an id that has both entry points uses the vector one
     reports_episodes: bool = False  # it gives info["episode"] whenever a game is over
     # `BehaviorSpec.spaces` of the policies that will play, by behavior; empty for format 1.

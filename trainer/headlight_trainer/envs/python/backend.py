@@ -1,11 +1,8 @@
 """Runs Gymnasium, batched and PettingZoo environments for the pool."""
 
-import pickle
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from headlight_trainer.config.defaults import EnvInfo
@@ -19,6 +16,7 @@ from headlight_trainer.envs.backend import (
 )
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.pettingzoo.roles import RoleRules
+from headlight_trainer.envs.python.first_look import first_look
 from headlight_trainer.envs.python.placement import (
     CHEAP_STEP_S,
     Measurement,
@@ -26,9 +24,9 @@ from headlight_trainer.envs.python.placement import (
     lay_out,
 )
 from headlight_trainer.envs.spec import BehaviorSpec
-from headlight_trainer.envs.steps import Aggregation, Stat
 from headlight_trainer.envs.worker.channel import WorkerChannel
 from headlight_trainer.envs.worker.step_writer import StepWriter
+from headlight_trainer.utils.cores import own_cores
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
@@ -47,6 +45,7 @@ class PythonBackend(EnvBackend):
     samplers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     rules: RoleRules = field(default_factory=RoleRules)
     lockstep: bool = False
+    asked_envs: int | None = None  # by the user
     envs: int = 1  # over all workers
     measured: Measurement | None = None
 
@@ -70,7 +69,8 @@ class PythonBackend(EnvBackend):
             name: lessons_of(parameter)[0].value.model_dump()
             for name, parameter in config.environment_parameters.items()
         }
-        return cls(EnvFactory(str(env.env_path), options), samplers, rules, env.lockstep)
+        asked = env.num_envs if "num_envs" in env.model_fields_set else None
+        return cls(EnvFactory(str(env.env_path), options), samplers, rules, env.lockstep, asked)
 
     @property
     def kind(self) -> EnvironmentKind:
@@ -93,6 +93,10 @@ class PythonBackend(EnvBackend):
         return self.measured is None or self.measured.draws
 
     @property
+    def is_kept(self) -> bool:
+        return bool(self.measured and self.measured.kept_in)
+
+    @property
     def env_info(self) -> EnvInfo:
         if (measured := self.measured) is None:
             return EnvInfo()
@@ -103,6 +107,7 @@ class PythonBackend(EnvBackend):
             affordable_cores(0 if self.lockstep else measured.memory_bytes),
             measured.is_batched,
             measured.copies,
+            measured.can_use_spare_cores(own_cores(), self.lockstep),
         )
 
     @property
@@ -131,16 +136,9 @@ class PythonBackend(EnvBackend):
     def with_rendered_frames(self) -> Self:
         return replace(self, factory=replace(self.factory, renders=True))
 
-    def probed(self, run_once: RunOnce) -> Self:
-        with tempfile.TemporaryDirectory(prefix="headlight-probe-") as folder:
-            out = Path(folder, "measurement")
-            try:
-                if not run_once(_ProbeBackend(self, out)):
-                    return self
-            except HeadlightError:
-                if not out.exists():
-                    raise
-            measured: Measurement = pickle.loads(out.read_bytes())
+    def probed(self, run_once: RunOnce, keep: bool = False) -> Self:
+        if (measured := first_look(self, run_once, keep)) is None:
+            return self
         factory = replace(self.factory, reports_episodes=measured.reports_episodes)
         return replace(self, factory=factory, measured=measured).for_policies(measured.specs)
 
@@ -152,8 +150,13 @@ class PythonBackend(EnvBackend):
         vectorized = measured.can_vectorize and envs > 1 and is_free
         if vectorized:
             measured = measured._replace(is_batched=True)
-        layout = lay_out(measured, envs, cores, asked, self.lockstep)
-        factory = replace(self.factory, in_process=layout.in_process, vectorized=vectorized)
+        layout = lay_out(measured, envs, cores, asked, self.lockstep, self.factory.evaluates)
+        factory = replace(
+            self.factory,
+            in_process=layout.in_process,
+            vectorized=vectorized,
+            workers=layout.workers,
+        )
         words = f"Running {layout.copies:,} x {factory.name} {layout.where}"
         if layout.copies != envs:
             words += ", as it sets their number itself"
@@ -162,9 +165,10 @@ class PythonBackend(EnvBackend):
             if layout.in_process and asked == "auto" and measured.step_s > 3 * CHEAP_STEP_S:
                 words += ". --lockstep goes by no timing, and --placement workers would be faster"
         backend = replace(self, factory=factory, envs=layout.copies)
-        return Placement(backend, layout.workers, f"{words}.")
+        return Placement(backend, layout.workers, f"{words}.", layout.adopts)
 
-    def play(self, writer: StepWriter, launch: Launch) -> Game:
+    def play(self, writer: StepWriter, launch: Launch, first: Any = None) -> Game:
+        """Play this worker's copies. `first` is the batch or the copy that a first look made."""
         # Imported here, so that the trainer's process pays for Gymnasium only if it steps it.
         from headlight_trainer.envs.python.making import open_batch
 
@@ -175,7 +179,8 @@ class PythonBackend(EnvBackend):
         samplers = launch.command.parameters if launch.command else self.samplers
         state = launch.wrapper_state or self.factory.wrapper_state
         factory = replace(self.factory, wrapper_state=state)
-        with closing(open_batch(factory, seeds, samplers, self.rules)) as batch:
+        batch = open_batch(factory, seeds, samplers, self.rules, first=first)
+        with closing(batch):
             batch.games = dict(enumerate(seeds)) if has_games else None
             while True:
                 batch.report(writer)
@@ -191,33 +196,4 @@ class PythonBackend(EnvBackend):
                     batch.step(actions)
 
     def run(self, channel: WorkerChannel, launch: Launch) -> None:
-        with closing(self.play(channel, launch)) as game:
-            next(game)
-            while (actions := channel.exchange()) is not None:
-                game.send((actions, channel.command))
-
-
-@dataclass(frozen=True)
-class _ProbeBackend(EnvBackend):
-    """Leaves a measurement in a file, and then sends one message."""
-
-    subject: PythonBackend
-    out: Path
-
-    @property
-    def kind(self) -> EnvironmentKind:
-        return "gym"
-
-    @property
-    def restartable(self) -> bool:
-        return False
-
-    def title(self, worker: int) -> str:
-        return f"The environment '{self.subject.factory.name}'"
-
-    def run(self, channel: WorkerChannel, launch: Launch) -> None:
-        from headlight_trainer.envs.python.probe import probe
-
-        subject = self.subject
-        probe(subject.factory, subject.samplers, subject.rules, launch.seed, self.out)
-        channel.exchange([Stat("probed", 1.0, Aggregation.AVERAGE)])
+        channel.serve(self.play(channel, launch))

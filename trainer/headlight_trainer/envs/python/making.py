@@ -1,5 +1,6 @@
 """Makes a worker's copies of a Python environment, and chooses what drives their kind."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -11,6 +12,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import AddRenderObservation, TimeLimit
 
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
@@ -49,14 +51,7 @@ def open_batch(
     of tensors gives the steps of a `TensorBatch`.
     """
     parameters = EnvParameters(samplers or {}, seeds[0])
-    factory.seed_process(seeds[0])  # and again below, as each stage may load torch
-    folder = _folder_after_import(factory.name, Path.cwd())
-
-    def make() -> Any:
-        os.chdir(folder)  # so that one copy's chdir does not move the next one's start
-        return make_env(factory, len(seeds), seeds[0])
-
-    factory.seed_process(seeds[0])
+    make = functools.partial(import_env(factory, seeds[0]), len(seeds))
     first = make() if first is None else first
     batch: EnvBatch
     if core_of(first) is not None:
@@ -144,14 +139,39 @@ def number_of_copies(factory: EnvFactory) -> tuple[bool, int | None]:
 def maker_of(source: Source) -> Any:
     """Return the class or the function that makes one environment, if there is one."""
     maker = source.entry_point if isinstance(source, EnvSpec) else source
-    return load_env_creator(maker) if isinstance(maker, str) and maker is not source else maker
+    if isinstance(maker, str) and maker is not source:
+        with contextlib.suppress(gymnasium.error.DependencyNotInstalled):  # `make_env` says so
+            return load_env_creator(maker)
+    return maker
+
+
+def may_be_batch(factory: EnvFactory) -> bool:
+    """Tell whether the environment could turn out to be a batch, without making it."""
+    maker = maker_of(find_source(factory.name))
+    if not isinstance(maker, type):
+        return not isinstance(maker, str)
+    is_marked = issubclass(maker, VectorEnv) or {"num_envs", "is_vector_env"} & set(dir(maker))
+    return bool(is_marked) or _takes_copies(maker)
+
+
+def import_env(factory: EnvFactory, seed: int) -> Callable[[int], Any]:
+    """Import the environment's module. Returns what makes it, given the copies of a batch."""
+    factory.seed_process(seed)  # at each stage, as any of them may load torch
+    folder = _folder_after_import(factory.name, Path.cwd())
+    factory.seed_process(seed)
+
+    def make(copies: int) -> Any:
+        os.chdir(folder)  # so that one copy's chdir does not move the next one's start
+        return make_env(factory, copies, seed)
+
+    return make
 
 
 @functools.cache
 def _folder_after_import(name: str, _started_in: Path) -> Path:
     """A module that changes folder as it is imported does not do so again at a restart."""
     _prepare_sdl()
-    find_source(name)
+    maker_of(find_source(name))
     return Path.cwd()
 
 
@@ -222,7 +242,7 @@ def _make_vectorized(
 ) -> Any:
     if atari.is_atari_spec(spec):
         if factory.options.get("atari"):
-            return atari.make_atari_batch(spec, copies, kwargs)
+            return atari.make_atari_batch(spec, copies, factory.workers, kwargs)
         kwargs = {"reward_clipping": False} | kwargs
     return gymnasium.make_vec(spec, copies, "vector_entry_point", **kwargs)
 
@@ -329,7 +349,7 @@ def _prepare_sdl() -> None:
 def _parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(function).parameters)
-    except ValueError:
+    except (TypeError, ValueError):
         return {}
 
 

@@ -11,14 +11,19 @@ from headlight_xorg.system.capacity import usable_cores, usable_memory_bytes
 # About what a message to a worker costs both ends; a cheaper step cannot repay it.
 CHEAP_STEP_S = 100e-6
 ENVIRONMENTS_MEMORY_SHARE = 0.5  # the rest is for the trainer and its experience
+EMULATOR_PACKAGES = ("ale_py", "envpool")  # whose batches are as good in several parts as in one
 _WORKERS_PER_CORE = 2  # so that one steps while the other waits for its actions
+# With cores to spare, only the trainer's end of a message counts, so cheaper steps move out too.
+_MIN_CORES_TO_SPARE = 4
+_MIN_STEP_S_TO_SPARE = 40e-6
+_MIN_WORK_S_PER_MESSAGE = 200e-6
 
 
 class Measurement(NamedTuple):
-    """Describes an environment after a few random steps in a process of its own."""
+    """What a few random steps of an environment have shown."""
 
     specs: tuple[BehaviorSpec, ...]
-    step_s: float | None  # None if it crashed before it was timed
+    step_s: float | None  # of one copy; None if it crashed before it was timed
     draws: bool  # it has loaded a graphics library
     is_batched: bool = False
     copies: int | None = None  # the size of a batch that has its own
@@ -29,6 +34,10 @@ class Measurement(NamedTuple):
     render_fps: float | None = None
     hints: tuple[str, ...] = ()
     memory_bytes: int = 0  # that its process does not share with others
+    is_emulator: bool = False  # a batch from one of `EMULATOR_PACKAGES`
+    shares_state: bool | None = False  # copies in one process disturb each other; None if untried
+    uses_global_random: bool = False  # it draws from random, np.random or torch
+    kept_in: str | None = None  # "trainer" or "workers", where it is still open with its `copies`
 
     @property
     def image_sides(self) -> list[int]:
@@ -39,6 +48,12 @@ class Measurement(NamedTuple):
         if self.draws or self.image_sides or self.step_s is None:
             return False
         return lockstep or self.is_batched or self.step_s < CHEAP_STEP_S
+
+    def can_use_spare_cores(self, cores: float, lockstep: bool) -> bool:
+        """Whether copies are quicker in workers here, even if a step is cheap."""
+        is_divisible = self.is_emulator or not (self.is_batched or self.can_vectorize)
+        is_worth_it = cores >= _MIN_CORES_TO_SPARE and (self.step_s or 0) >= _MIN_STEP_S_TO_SPARE
+        return is_divisible and is_worth_it and not (lockstep or self.shares_state is not False)
 
 
 def affordable_cores(memory_bytes: int) -> int:
@@ -56,38 +71,68 @@ class Layout(NamedTuple):
     workers: int
     in_process: bool
     where: str  # in words
+    adopts: bool = False  # the environment of the first look
 
 
-def lay_out(measured: Measurement, envs: int, cores: float, asked: str, lockstep: bool) -> Layout:
+def lay_out(
+    measured: Measurement,
+    envs: int,
+    cores: float,
+    asked: str,
+    lockstep: bool,
+    evaluates: bool = False,
+) -> Layout:
     """Choose the processes for `envs` copies. `asked` is the value of --placement."""
+    envs = envs if measured.is_resizable else measured.copies or envs
+    kind = "as one batch " if measured.is_batched else ""
+    in_trainer = Layout(envs, 1, True, f"{kind}in the trainer's process")
+    in_one_worker = Layout(envs, 1, False, f"{kind}in a worker process")
+    if measured.kept_in and envs == measured.copies and asked in ("auto", measured.kept_in):
+        return (in_trainer if measured.kept_in == "trainer" else in_one_worker)._replace(
+            adopts=True
+        )
+    if reason := _why_apart(measured, envs, asked, evaluates):
+        return Layout(envs, envs, False, f"each in its own process, since {reason}")
+    if asked == "trainer":
+        return in_trainer
+    workers = _WORKERS_PER_CORE * math.ceil(cores)
+    if asked == "auto":
+        step_s, is_batched = measured.step_s or 0, measured.is_batched
+        if measured.can_use_spare_cores(cores, lockstep):
+            if step_s < CHEAP_STEP_S and not measured.image_sides:
+                workers = min(int(cores) - 1, int(envs * step_s / _MIN_WORK_S_PER_MESSAGE))
+                if min(workers, envs) < 2:
+                    return in_trainer
+        elif is_batched:
+            # Tensors stay on their device only in our process, which is worth more than a display.
+            is_risky = not step_s or (measured.draws and not measured.gives_tensors)
+            return in_one_worker if is_risky else in_trainer
+        elif measured.is_cheap(lockstep):
+            return in_trainer
+    if (workers := min(workers, envs)) == 1 or not measured.is_resizable:
+        return in_one_worker
+    return Layout(envs, workers, False, f"over {workers} worker processes")
+
+
+def _why_apart(measured: Measurement, envs: int, asked: str, evaluates: bool) -> str | None:
+    """Say why each copy needs a process of its own, if it does."""
     if measured.is_batched:
-        return _lay_out_batch(measured, envs, cores, asked)
+        return None
     if measured.draws:
-        if asked == "trainer":
-            raise HeadlightError(
-                "This environment renders, and copies in one process draw into each other's "
-                "frames. Remove --placement trainer."
-            )
-        return Layout(envs, envs, False, "each in its own process, since it renders")
-    if asked == "trainer" or (asked == "auto" and measured.is_cheap(lockstep)):
-        return Layout(envs, 1, True, "in the trainer's process")
-    return _over_workers(envs, cores)
-
-
-def _lay_out_batch(measured: Measurement, envs: int, cores: float, asked: str) -> Layout:
-    if not measured.is_resizable:
-        envs = measured.copies or envs
-    # Tensors stay on their device only in our own process, which is worth more than a display.
-    is_risky = measured.step_s is None or (measured.draws and not measured.gives_tensors)
-    if asked == "trainer" or (asked == "auto" and not is_risky):
-        return Layout(envs, 1, True, "as one batch in the trainer's process")
-    if asked == "auto" or not measured.is_resizable:
-        return Layout(envs, 1, False, "as one batch in a worker process")
-    return _over_workers(envs, cores)
-
-
-def _over_workers(envs: int, cores: float) -> Layout:
-    workers = min(envs, _WORKERS_PER_CORE * math.ceil(cores))
-    return Layout(
-        envs, workers, False, f"over {workers} worker process{'es' if workers > 1 else ''}"
-    )
+        reason, harm = "it renders", "draw into each other's frames"
+    elif measured.shares_state and envs > 1:
+        reason, harm = "its copies share state", "change each other's episodes"
+    elif envs == 1 or asked == "trainer":
+        return None
+    elif measured.shares_state is None:
+        return "it is slow to make or to step"
+    else:
+        return (
+            "it draws global random numbers" if evaluates and measured.uses_global_random else None
+        )
+    if asked == "trainer":
+        raise HeadlightError(
+            f"This environment cannot run in the trainer, since {reason}: copies in one process "
+            f"would {harm}. Remove --placement trainer."
+        )
+    return reason

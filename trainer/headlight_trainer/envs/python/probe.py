@@ -1,79 +1,131 @@
-"""The first look at a Python environment, which is taken in a worker of its own."""
+"""Measures a Python environment by playing it at random."""
 
 import pickle
 import re
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psutil
 from gymnasium import spaces
 
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
-from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.observations import declared_kind, name_of, parts_of
-from headlight_trainer.envs.gymnasium.parameters import Samplers, has_layer
+from headlight_trainer.envs.gymnasium.parameters import has_layer, layers_of
 from headlight_trainer.envs.pettingzoo.batch import MultiAgentBatch
 from headlight_trainer.envs.pettingzoo.roles import RoleRules
-from headlight_trainer.envs.python.making import has_both_entry_points, number_of_copies, open_batch
-from headlight_trainer.envs.python.placement import Measurement
+from headlight_trainer.envs.python.making import (
+    has_both_entry_points,
+    import_env,
+    number_of_copies,
+    open_batch,
+)
+from headlight_trainer.envs.python.placement import EMULATOR_PACKAGES, Measurement
+from headlight_trainer.envs.python.shared_state import random_play, shares_state, uses_global_random
 from headlight_trainer.envs.python.sources import find_source
-from headlight_trainer.envs.steps import random_actions
 from headlight_trainer.envs.vector.atari import DECISIONS_PER_S, is_raw_atari
 from headlight_trainer.envs.vector.batch import VectorEnvBatch
-from headlight_trainer.envs.worker.shared_buffer import SharedBuffer
-from headlight_trainer.envs.worker.step_writer import StepWriter
+from headlight_trainer.envs.vector.conventions import is_from
 from headlight_xorg.errors import HeadlightError
 
+if TYPE_CHECKING:
+    from headlight_trainer.envs.python.backend import PythonBackend
+
 _MEASURE_S = 0.15
-_LEAST_STEPS = 3
+_MIN_STEPS = 3
+_STEPS_IF_KEPT = 8  # a fixed number, so that a seeded run repeats
+_DEFAULT_COPIES = 8
+_SLOW_MAKING_S, _SLOW_STEP_S = 2.0, 0.02
 _GRAPHICS_LIBRARY = re.compile(r"/lib(GL|GLX|EGL|OSMesa|vulkan)\.so")
-_SMALLEST_MAP_SIDE = 32
+_MIN_MAP_SIDE = 32
 
 
-def probe(factory: EnvFactory, samplers: Samplers, rules: RoleRules, seed: int, out: Path) -> None:
-    """Play one copy at random, and pickle its `Measurement` to `out`.
+def probe(subject: "PythonBackend", seed: int, out: Path, keep: bool = False) -> Any:
+    """Play the environment, and pickle its `Measurement` to `out`. Returns it if it is kept open.
 
-    A first one is saved as soon as a step has worked. If the environment then crashes, it is one
-    that fails now and then, and the run goes on with it in workers, which can be restarted.
+    A first measurement is saved as soon as a step has worked. If the environment then crashes, it
+    is one that fails now and then, and the run goes on with it in workers, which can be restarted.
+    In the trainer's process only a batch is measured, and `out` is otherwise left empty.
     """
-    with closing(open_batch(factory, [seed], samplers, rules)) as batch:
-        _refuse_what_does_not_apply(batch, rules)
-        play = _random_steps(batch)
+    factory = subject.factory
+    make = import_env(factory, seed)
+    copies, began = _copies_to_make(subject) if keep else 1, time.perf_counter()
+    with ExitStack() as stack:
+        env = make(copies)
+        batch = open_batch(factory, [seed], subject.samplers, subject.rules, first=env)
+        batch.make_copy = lambda: make(1)  # in the folder that the first was made in
+        stack.callback(batch.close)
+        # A run that must repeat goes by no timing.
+        is_slow = time.perf_counter() - began > _SLOW_MAKING_S and not subject.lockstep
+        if factory.in_process and not isinstance(batch, VectorEnvBatch):
+            out.touch()
+            return None
+        _refuse_what_does_not_apply(batch, subject.rules)
+        play = (seconds for _, seconds in random_play(batch))
         costs = [next(play)]
-        _save(_describe(batch), out)
-        until = time.perf_counter() + _MEASURE_S
+        _save(first := _describe(batch, copies), out)
+        keep = keep and _is_worth_keeping(subject, first, is_slow)
+        until = 0 if keep else time.perf_counter() + _MEASURE_S
         try:
-            while len(costs) < _LEAST_STEPS or time.perf_counter() < until:
+            costs += islice(play, (_STEPS_IF_KEPT if keep else _MIN_STEPS) - 1)
+            while time.perf_counter() < until:
                 costs.append(next(play))
         except HeadlightError:
             out.unlink()
             raise
         except Exception:
-            pass  # the run reports it, should it come again
-        measured = _describe(batch)._replace(step_s=_typical(costs))
+            keep = False  # the run reports it, should it come again
+        made = getattr(batch, "copies", 1)
+        measured = _describe(batch, copies)._replace(step_s=_typical(costs) / made)
+        if keep:
+            where = "trainer" if factory.in_process else "workers"
+            _save(measured._replace(kept_in=where, copies=made), out)
+            stack.pop_all()
+            return env
+        if not (measured.is_batched or measured.draws):
+            _save(measured := measured._replace(shares_state=None), out)
+            if subject.lockstep or not (is_slow or _typical(costs) > _SLOW_STEP_S):
+                measured = _with_two_copies(measured, batch, subject, seed)
         _save(measured, out)
-        # In a batch a sampler would be drawn once for all, and not for each episode.
-        if (
-            factory.options.get("vectorize") is None
-            and not samplers
-            and has_both_entry_points(factory)
-        ):
-            _save(measured._replace(can_vectorize=_vectorizes_alike(batch)), out)
+    return None
 
 
-def _random_steps(batch: EnvBatch) -> Iterator[float]:
-    """Yields the seconds that each step has taken."""
-    random, scratch = np.random.default_rng(0), StepWriter(SharedBuffer.create(), 0, 1, False)
-    while True:
-        actions = {s.behavior_id: random_actions(s, random) for s in batch.write(scratch)}
-        scratch.seal()
-        began = time.perf_counter()
-        batch.step(actions)
-        yield time.perf_counter() - began
+def _copies_to_make(subject: "PythonBackend") -> int:
+    """Choose the size that the run will have, should the environment be a batch that is kept."""
+    is_resizable, own = number_of_copies(subject.factory)
+    # An emulator's time to start grows with its copies, and several workers will share them.
+    if not is_resizable or (sys.modules.keys() & EMULATOR_PACKAGES and not subject.in_process):
+        return 1
+    return subject.asked_envs or own or _DEFAULT_COPIES
+
+
+def _is_worth_keeping(subject: "PythonBackend", measured: Measurement, is_slow: bool) -> bool:
+    if measured.is_emulator and measured.is_resizable:
+        return False
+    if subject.in_process:
+        return measured.gives_tensors or is_slow or not (measured.draws or measured.is_emulator)
+    is_whole_run = not measured.gives_tensors if measured.is_batched else subject.asked_envs == 1
+    return is_slow and is_whole_run
+
+
+def _with_two_copies(
+    measured: Measurement, batch: EnvBatch, subject: "PythonBackend", seed: int
+) -> Measurement:
+    """Add what shows when a second copy plays in the same process."""
+    factory = subject.factory
+    # In a batch a sampler would be drawn once for all, and not for each episode.
+    may_vectorize = factory.options.get("vectorize") is None and not subject.samplers
+    return measured._replace(
+        uses_global_random=uses_global_random(batch, seed),
+        shares_state=shares_state(batch, subject.rules, seed, measured.step_s or 0),
+        can_vectorize=may_vectorize and has_both_entry_points(factory) and _vectorizes_alike(batch),
+    )
 
 
 def _typical(costs: list[float]) -> float:
@@ -88,7 +140,7 @@ def _save(measured: Measurement, out: Path) -> None:
     part.replace(out)
 
 
-def _describe(batch: EnvBatch) -> Measurement:
+def _describe(batch: EnvBatch, asked_copies: int) -> Measurement:
     behaviors, repeat = batch.behaviors.values(), batch.factory.options.get("action_repeat", 1)
     fps = getattr(batch.envs[0], "metadata", {}).get("render_fps")
     if batch.factory.options.get("atari"):
@@ -106,19 +158,20 @@ def _describe(batch: EnvBatch) -> Measurement:
     if not isinstance(batch, VectorEnvBatch):
         return measured
     is_resizable, copies = number_of_copies(batch.factory)
-    is_resizable = is_resizable and batch.copies == 1
+    is_resizable = is_resizable and batch.copies == asked_copies
     return measured._replace(
         is_batched=True,
         copies=copies if is_resizable else batch.copies,
         is_resizable=is_resizable,
         gives_tensors=batch.device is not None,
+        is_emulator=is_from(list(layers_of(batch.envs[0]))[-1], *EMULATOR_PACKAGES),
     )
 
 
 def _vectorizes_alike(single: EnvBatch) -> bool:
     vectorized = replace(single.factory, vectorized=True)
     with suppress(Exception), closing(open_batch(vectorized, [0, 1])) as batch:
-        next(_random_steps(batch))
+        next(random_play(batch))
         ours, theirs = (
             [b.spec.spaces for b in each.behaviors.values()] for each in (single, batch)
         )
@@ -177,5 +230,5 @@ def _doubts(name: str, space: spaces.Space[object], kind: str) -> Iterator[str]:
             yield f"{subject} is read as a grid of labels. For a camera, set {advice('image')}."
         elif kind == "image" and not is_pixels:
             yield f"{subject} is read as an image. If it is a table, set {advice('vector')}."
-        elif kind == "vector" and len(space.shape) == 2 and min(space.shape) >= _SMALLEST_MAP_SIDE:
+        elif kind == "vector" and len(space.shape) == 2 and min(space.shape) >= _MIN_MAP_SIDE:
             yield f"{subject} is flattened. If it is a depth map, set {advice('image')}."

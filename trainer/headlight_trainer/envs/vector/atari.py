@@ -37,7 +37,7 @@ def is_raw_atari(env: Any) -> bool:
     return is_game and len(shape) > 1 and shape[0] >= _SCREEN[0] and shape[1] == _SCREEN[1]
 
 
-def make_atari_batch(spec: EnvSpec, copies: int, kwargs: Mapping[str, Any]) -> Any:
+def make_atari_batch(spec: EnvSpec, copies: int, workers: int, kwargs: Mapping[str, Any]) -> Any:
     """Make ALE's own batch of a game, which skips, pools and scales frames in C++."""
     from ale_py.vector_env import AtariVectorEnv
 
@@ -46,7 +46,7 @@ def make_atari_batch(spec: EnvSpec, copies: int, kwargs: Mapping[str, Any]) -> A
         "stack_num": 1,
         "reward_clipping": False,
         "autoreset_mode": "SameStep",
-        "num_threads": min(copies, math.ceil(own_cores())),
+        "num_threads": min(copies, math.ceil(own_cores() / workers)),
     }
     env: Any = AtariVectorEnv(num_envs=copies, **spec.kwargs | ours | dict(kwargs))
     return LatestFrame(env) if env.single_observation_space.shape[0] == 1 else env

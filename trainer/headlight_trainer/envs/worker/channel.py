@@ -10,7 +10,8 @@ import pickle
 import threading
 from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ from headlight_xorg.errors import HeadlightError
 WORKER_NUMBER = "i"  # its type in the pipe, as `array` names it
 # What the trainer adds to a worker's eventfd. It adds each at most once between two reads.
 ACTIONS_READY, COMMAND_SENT, QUIT = 1, 2, 4
+
+# Yields after each step is written, and is sent the actions by behavior id and any new command.
+Game = Generator[None, tuple[dict[str, Actions], EnvCommand | None], None]
 
 
 class EnvironmentEnded(HeadlightError):
@@ -45,7 +49,7 @@ class ChannelFds(NamedTuple):
 
 
 class WorkerChannel(StepWriter):
-    """Is the `StepWriter` of a worker process, which also carries its messages to the pool."""
+    """The `StepWriter` of a worker process, which also carries its messages to the pool."""
 
     def __init__(
         self,
@@ -69,6 +73,13 @@ class WorkerChannel(StepWriter):
     def warn(self, text: str) -> None:
         """Send a warning with the next message. Any thread may call this."""
         self._run_warnings.append(RunWarning(text))
+
+    def serve(self, game: Game) -> None:
+        """Play `game` until the trainer says to quit."""
+        with closing(game):
+            next(game)
+            while (actions := self.exchange()) is not None:
+                game.send((actions, self.command))
 
     def exchange(
         self, stats: Sequence[Stat] = (), decoding_s: float = 0.0

@@ -30,7 +30,7 @@ class InlineTransport:
     def __init__(
         self, backend: InlineBackend, timeout_s: float, is_stopping: Callable[[], bool]
     ) -> None:
-        self._backend = backend
+        self.backend = backend
         self._timeout_s = timeout_s
         self._is_stopping = is_stopping
         self._is_running = False
@@ -39,7 +39,7 @@ class InlineTransport:
     def start(self, launch: Launch, context: LaunchContext) -> None:
         self._shared = SharedBuffer.create()
         self._writer = StepWriter(self._shared, launch.worker, launch.workers, launch.check_cameras)
-        self._game = self._backend.play(self._writer, launch)
+        self._game = self.backend.play(self._writer, launch)
         self._reply: tuple[dict[str, Actions], EnvCommand | None] | None = None
         self._state: ProcessState | None = None
         self._previous_handler = signal.signal(signal.SIGALRM, self._watchdog)

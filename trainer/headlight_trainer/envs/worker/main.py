@@ -10,6 +10,7 @@ from headlight_trainer.envs.logs import keep_trimmed
 from headlight_trainer.envs.steps import Failure
 from headlight_trainer.envs.unity import compat
 from headlight_trainer.envs.worker.channel import ChannelFds, EnvironmentEnded, WorkerChannel
+from headlight_trainer.utils.plugins import add_import_paths
 
 
 def main() -> None:
@@ -17,6 +18,7 @@ def main() -> None:
     compat.install()  # the user's code may import mlagents_envs
     fds = ChannelFds(*map(int, sys.argv[1:]))
     connection = Connection(fds.socket)
+    add_import_paths()  # the backend may hold objects from the user's modules
     backend, launch = pickle.loads(connection.recv_bytes())
     channel = WorkerChannel(connection, fds, launch.worker, launch.workers, launch.check_cameras)
     threading.Thread(target=keep_trimmed, args=(launch.log, channel.warn), daemon=True).start()

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Protocol
 
+import cloudpickle
+
 from headlight_trainer.envs.backend import EnvBackend, Launch
 from headlight_trainer.envs.logs import log_files, trim_log
 from headlight_trainer.envs.steps import Failure
@@ -73,6 +75,7 @@ class WorkerProcess:
         fds = ChannelFds(theirs.fileno(), shared_fd, ready_fd, self.wake_fd)
         # A fresh interpreter, since a fork would share GL and gRPC state.
         command = [sys.executable, "-P", "-m", "headlight_trainer.envs.worker.main", *map(str, fds)]
+        launch.log.parent.mkdir(parents=True, exist_ok=True)  # /tmp may have been cleaned
         with theirs, log_files(launch.log)[1].open("ab") as output:
             self._child = Tethered(
                 context.wrap(command),
@@ -111,4 +114,4 @@ class WorkerProcess:
     def send(self, message: object) -> None:
         # If the worker has gone, the next receive or its deadline says so.
         with contextlib.suppress(OSError):
-            self._connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+            self._connection.send_bytes(cloudpickle.dumps(message))

@@ -30,7 +30,7 @@ class ProcessTransport:
     """
 
     def __init__(self, backend: EnvBackend, workers: int) -> None:
-        self._backend = backend
+        self.backend = backend
         self._workers = workers
         self._shared = SharedBuffer.create(workers)
         self._decoding_seconds = self._shared.decoding_seconds(workers)
@@ -51,7 +51,7 @@ class ProcessTransport:
 
     def start(self, launch: Launch, context: LaunchContext) -> None:
         process = WorkerProcess(
-            self._backend, launch, context, self._shared.fd, self._workers_ready_fd
+            self.backend, launch, context, self._shared.fd, self._workers_ready_fd
         )
         self._processes[launch.worker] = process
         self._worker_of_socket[process.fileno()] = launch.worker

@@ -1,7 +1,7 @@
 """How the pool reaches its workers, whether they are processes or run in the trainer's own."""
 
 from collections.abc import Iterable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from headlight_trainer.envs.backend import Launch
 from headlight_trainer.envs.steps import Actions, EnvCommand, Failure, Steps
@@ -13,6 +13,8 @@ from headlight_trainer.envs.worker.step_writer import StepMessage
 
 class Transport(Protocol):
     """Starts and stops workers, and carries steps from them and actions to them."""
+
+    backend: Any  # what `start` runs
 
     @property
     def decoding_s(self) -> float:
