@@ -149,7 +149,7 @@ def test_seeds_keep_their_numbers_in_their_name_and_secrets_stay_out(runs):
     assert page.after("Score", 6)[1:] == [
         *("lr=0.01", "rate: 0.01", "2 seeds of 2,000 steps", "2 unfinished", "10.010")
     ]
-    assert page.after("lr=0.01-again", 4) == ["Toy", "2,000", "unfinished, of 5,000", "10.010"]
+    assert page.after("lr=0.01-again", 5) == ["Toy", "2,000", "of 5,000", "unfinished", "10.010"]
     assert "--token REDACTED" in page.texts and "Zq7xW2pL9" not in str(page.texts)
 
 

@@ -45,6 +45,7 @@ def test_csv_gains_columns_and_forgets_what_a_resume_repeats(tmp_path):
     [
         "\ufeffstep;a;note\r\n500;0,25;\r\n1000;-1,5E+03;good\r\n;;\r\n",
         'step\ta\tnote\n500,00\t0,25\n"1.000"\t-1.500,0\tgood\n',
+        "note;a;step\n;0,25;500\ngood;-1500;1000\n",
         '"Step","a","note"\n\n500.0,0.25,\n"1,000","-1,500.0",good',
     ],
 )

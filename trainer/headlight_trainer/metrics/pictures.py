@@ -1,7 +1,4 @@
-"""The learning curve and the clip that a run leaves.
-
-They are drawn while a run stops, for each of its behaviors, so each takes only milliseconds.
-"""
+"""Turns camera observations into pictures and clips."""
 
 import io
 import math
@@ -15,29 +12,26 @@ from headlight_trainer.envs.cameras import is_camera
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Steps
 from headlight_trainer.envs.worker.camera_check import as_uint8
-from headlight_trainer.metrics.curves import Axis, Curve, thinned
 
 _CLIP_FRAMES = 150
 _FRAME_MS = 80
-_MOST_CAMERAS = 4
-_LONGEST_SIDE = 320  # of the frames that a clip keeps
+_MAX_CAMERAS = 4
+_MAX_SIDE = 320  # of the frames that a clip keeps
 _GIF_SIDE = 256
 _PALETTE_FRAMES = 12
 # An agent that is in none of so many of its worker's messages has left without ending its episode.
-_MOST_ABSENCES = 200
-_PNG_SIZE, _PLOT_BOX = (660, 374), (64, 40, 636, 322)
-_PNG_POINTS, _FEW_POINTS = 300, 60
+_MAX_ABSENCES = 200
 
 
 def viewable(frame: np.ndarray) -> np.ndarray:
-    """Returns an [H, W, C] observation as RGB bytes: of a stack, the newest frame."""
+    """Return an [H, W, C] observation as RGB bytes: of a stack, the newest frame."""
     frame = to_numpy(frame)
     return as_uint8(frame[..., -3:] if frame.shape[2] % 3 == 0 else frame[..., [-1] * 3])
 
 
-def shrunk(frame: np.ndarray, longest_side: int) -> np.ndarray:
-    """Returns a view of every n-th row and column, so that no side is over `longest_side`."""
-    stride = math.ceil(max(frame.shape[:2]) / longest_side)
+def shrunk(frame: np.ndarray, max_side: int) -> np.ndarray:
+    """Return a view of every n-th row and column, so that no side is over `max_side`."""
+    stride = math.ceil(max(frame.shape[:2]) / max_side)
     return frame[::stride, ::stride]
 
 
@@ -61,7 +55,7 @@ class Clip:
         if self._agent is not None:
             if len(found := (steps.agent == self._agent).nonzero()[0]):
                 entry = int(found[0])
-            elif self._absences < _MOST_ABSENCES:
+            elif self._absences < _MAX_ABSENCES:
                 self._absences += self._worker in steps.worker
                 return
         if entry < len(steps.agent):
@@ -87,9 +81,9 @@ class Clip:
 
     def _keep(self, steps: Steps, entry: int) -> None:
         """Frames are copied as they are, and on their own device, since few are ever shown."""
-        frames = (shrunk(steps.obs[i][entry], _LONGEST_SIDE) for i in self._cameras)
+        frames = (shrunk(steps.obs[i][entry], _MAX_SIDE) for i in self._cameras)
         self._newest = [library_of(frame).asarray(frame, copy=True) for frame in frames]
-        self._frames.append(self._newest[:_MOST_CAMERAS])
+        self._frames.append(self._newest[:_MAX_CAMERAS])
 
 
 def _side_by_side(views: Sequence[np.ndarray]) -> np.ndarray:
@@ -102,7 +96,7 @@ def _side_by_side(views: Sequence[np.ndarray]) -> np.ndarray:
 def gif_of(
     frames: Sequence[np.ndarray], frame_ms: float = _FRAME_MS, *, enlarged: bool = True
 ) -> bytes:
-    """Encodes [H, W, 3] frames of one size as a GIF that loops."""
+    """Encode [H, W, 3] frames of one size as a GIF that loops."""
     from PIL import Image
 
     height, width, _ = frames[0].shape
@@ -120,40 +114,3 @@ def gif_of(
         gif, "GIF", save_all=True, append_images=rest, duration=frame_ms, loop=0, optimize=False
     )
     return gif.getvalue()
-
-
-def curve_png(title: str, curve: Curve) -> bytes:
-    """Draws the mean return by step, from step 0 to the curve's end."""
-    from PIL import Image, ImageDraw, ImageFont
-
-    steps, returns = np.array(thinned(curve, _PNG_POINTS)).T
-    x_axis, y_axis = Axis(0, steps[-1], 8), Axis(returns.min(), returns.max(), 7, margin=0.05)
-    left, top, right, bottom = _PLOT_BOX
-
-    def points(steps: np.ndarray | float, returns: np.ndarray | float) -> np.ndarray:
-        x, y = x_axis.position(steps), y_axis.position(returns)
-        return np.array([left + x * (right - left), bottom - y * (bottom - top)]).T
-
-    picture = Image.new("RGB", _PNG_SIZE, "white")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
-    for value, label in y_axis.ticks.items():
-        _, y = points(0, value)
-        draw.line((left, y, right, y), "#e3e6ea")
-        draw.text((left - 8, y), label, "#555", font, anchor="rm")
-    for step, label in x_axis.ticks.items():
-        draw.text((points(step, 0)[0], bottom + 8), label, "#555", font, anchor="mt")
-    draw.line((left, bottom, right, bottom), "#888")
-    heading = f"{title}: mean return" if title.isascii() else "Mean return"  # all that the font has
-    draw.text((left, 12), heading, "black", ImageFont.load_default(16))
-    draw.text(((left + right) / 2, bottom + 28), "steps", "#555", font, anchor="mt")
-
-    # Pillow smooths no lines, so this one is drawn at twice the size.
-    line = Image.new("L", (2 * picture.width, 2 * picture.height))
-    draw, corners = ImageDraw.Draw(line), (2 * points(steps, returns)).tolist()
-    draw.line(list(map(tuple, corners)), 255, width=4)
-    for corner in corners:
-        draw.circle(corner, 5 if len(corners) < _FEW_POINTS else 1, 255)
-    picture.paste("#2f7fd1", mask=line.reduce(2))
-    png = io.BytesIO()
-    picture.save(png, "PNG", compress_level=1)
-    return png.getvalue()

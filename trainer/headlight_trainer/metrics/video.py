@@ -12,8 +12,8 @@ from headlight_trainer.utils.files import write_atomically, writing
 from headlight_xorg.errors import HeadlightError
 
 _CODECS = {".mp4": "libx264", ".mkv": "libx264", ".webm": "libvpx", ".gif": None}
-_MOST_GIF_FRAMES = 600
-_SMALLEST_SIDE = 256
+_MAX_GIF_FRAMES = 600
+_MIN_SIDE = 256
 _FPS = 30.0
 
 
@@ -40,10 +40,10 @@ class Video:
         if frame.shape[1::-1] != self._size:  # a window can be resized
             frame = np.asarray(Image.fromarray(frame).resize(self._size))
         if self._codec is None:
-            if self.frames <= _MOST_GIF_FRAMES:
+            if self.frames <= _MAX_GIF_FRAMES:
                 self._gif.append(frame.copy())
             return
-        zoom = max(1, _SMALLEST_SIDE // max(frame.shape[:2]))
+        zoom = max(1, _MIN_SIDE // max(frame.shape[:2]))
         frame = frame.repeat(zoom, axis=0).repeat(zoom, axis=1)
         with writing(self._path, "--video"):
             if self._encoder is None:

@@ -14,7 +14,7 @@ from headlight_trainer.utils.files import append_to, write_atomically
 
 # Where a spreadsheet may start a cell, whichever delimiter it expects, and find a formula.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])")
-_HEADER = re.compile(r'(?im)^[,;\t|]*(?:\w+[,;\t|])?? *"?step"? *([,;\t|])')
+_HEADER = re.compile(r'(?im)^(?:.*?([,;\t|]))?? *"?step"? *(?:([,;\t|])|\r?$)')
 _WHOLE_NUMBER = re.compile(r"\d{1,3}(?:[,.'\s]\d{3})+")
 
 
@@ -52,7 +52,9 @@ def _read_rows(path: Path) -> list[dict[str, Any]]:
     """Read the file as we wrote it or a spreadsheet saved it. If any is left out, keep a copy."""
     data = path.read_bytes()
     text = data.decode("utf-8-sig", errors="replace")
-    start, delimiter = (m.start(), m[1]) if (m := _HEADER.search(text)) else (len(text), ",")
+    start, delimiter = len(text), ","
+    if header := _HEADER.search(text):
+        start, delimiter = header.start(), header[1] or header[2] or delimiter
     is_whole = "\N{REPLACEMENT CHARACTER}" not in text and not text[:start].strip()
     table = csv.reader(io.StringIO(text[start:], newline=""), delimiter=delimiter)
     columns = [_as_text(name.strip()) for name in next(table, [])]

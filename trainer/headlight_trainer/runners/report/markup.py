@@ -1,6 +1,7 @@
 """HTML as a tree, so that every text and attribute is escaped when it is written."""
 
 import base64
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from importlib import resources
@@ -72,7 +73,7 @@ def number(value: float, size: float = 0.0) -> str:
 
 def duration(seconds: float) -> str:
     """Write a time as H:MM:SS."""
-    return str(timedelta(seconds=round(seconds)))
+    return str(timedelta(seconds=math.ceil(seconds)))
 
 
 def html_of(element: Element) -> str:

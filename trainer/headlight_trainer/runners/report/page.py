@@ -128,7 +128,7 @@ class _Page:
         return tag("div", self._comparison.label(group), tag("p", *notes))
 
     def _time(self) -> Iterator[Element]:
-        timed = [(run, run.usage) for run in self._featured if run.usage and run.usage.wall_s]
+        timed = [(run, run.usage) for run in self._featured if run.usage and not run.is_unjudged]
         if timed and len(self._featured) < len(self._runs):
             yield tag("p", "One run stands for each of the leading settings.", class_="note")
         for run, usage in timed:
@@ -197,14 +197,14 @@ def _figures(run: Run, behavior: str) -> dict[str, Content]:
     """Return a row of the table of runs, by column."""
     curves, measure = run.curves.get(behavior, {}), run.measure
     steps, max_steps = run.last_step(behavior), run.count(behavior, "max_steps")
-    left = tag("p", f"unfinished, of {max_steps:,}") if run.is_unfinished(behavior) else None
+    left = [f"of {max_steps:,}", "unfinished"] if run.is_unfinished(behavior) else []
     returns = [value for _, value in curves.get(tags.RETURN, ())]
     score = measure.score([curves]) if measure.metric else None
     metric = None if measure.metric == "return" else tag("p", measure.metric)
     all_steps = sum(map(run.last_step, run.curves))
     return {
         "Behavior": behavior,
-        "Steps": tag("div", f"{steps:,}" if curves else NOTHING, left),
+        "Steps": tag("div", f"{steps:,}" if curves else NOTHING, *(tag("p", t) for t in left)),
         "Last return": number(returns[-1]) if returns else NOTHING,
         "Best return": number(max(returns)) if returns else NOTHING,
         "Best evaluation": None if score is None else tag("div", number(score), metric),

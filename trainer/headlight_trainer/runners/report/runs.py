@@ -63,6 +63,12 @@ class Run:
         return behavior not in self.finished and self.last_step(behavior) < max_steps
 
     @property
+    def is_unjudged(self) -> bool:
+        """Whether its profile is only of the first moments of a start that went on."""
+        is_empty = self.profile is not None and self.profile.limit == "unknown"
+        return is_empty and any(map(self.is_unfinished, self.curves))
+
+    @property
     def measure(self) -> Measure:
         return Measure.of(self.config, {tag for curves in self.curves.values() for tag in curves})
 
@@ -94,9 +100,12 @@ def read_runs(given: Sequence[str], warn: Callable[[str], None]) -> list[Run]:
 
 def names_of(paths: Sequence[Path]) -> dict[str, Path]:
     """Name each path by as few of its last parts as tell them apart, less those that all share."""
-    shared = len(os.path.commonprefix([path.parts[::-1] for path in paths])) if paths[1:] else 0  # noqa: RUF071
-    for count in range(shared + 1, max((len(path.parts) for path in paths), default=0)):
-        named = {str(Path(*path.parts[-count : -shared or None])): path for path in paths}
+    if len(paths) < 2:
+        return {path.name: path for path in paths}
+    start = len(Path(os.path.commonpath([path.parent for path in paths])).parts)
+    shared = len(os.path.commonprefix([path.parts[:start:-1] for path in paths]))  # noqa: RUF071
+    for count in range(shared + 1, max(len(path.parts) for path in paths)):
+        named = {"/".join(path.parts[start:][-count : -shared or None]): path for path in paths}
         if len(named) == len(paths):
             return named
     return {str(path): path for path in paths}

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
-from sqlalchemy.exc import SQLAlchemyError
 
 from headlight_trainer.utils.files import write_atomically
 from headlight_xorg.errors import HeadlightError
@@ -30,6 +29,8 @@ def open_storage(place: str | None) -> optuna.storages.BaseStorage:
         finally:
             lock.release()
         return optuna.storages.JournalStorage(journal)
+    from sqlalchemy.exc import SQLAlchemyError  # slow to import
+
     # A trial can outlast a server's patience with an idle connection.
     options = {"pool_pre_ping": True}
     with contextlib.suppress(SQLAlchemyError):
@@ -57,7 +58,10 @@ def storage_errors() -> Iterator[None]:
     """Turn a failure of the storage into advice."""
     try:
         yield
-    except (SQLAlchemyError, optuna.exceptions.StorageInternalError, ImportError, OSError) as error:
+    except Exception as error:
+        kinds = (optuna.exceptions.StorageInternalError, ImportError, OSError)
+        if not (isinstance(error, kinds) or type(error).__module__.startswith("sqlalchemy")):
+            raise
         cause = redacted(str(error.__cause__ or error).partition("\n")[0])
         raise HeadlightError(
             f"Optuna's storage cannot be used: {cause}. Check --storage, which takes a database's "
