@@ -133,6 +133,13 @@ def test_initialize_from_takes_a_path_and_a_sibling_tasks_policy(cartpole, sourc
     torch.testing.assert_close(weights, policy[key], atol=0.1 if "best" in source else 0, rtol=0)
 
 
+def test_a_bare_init_path_is_read_before_force_moves_it(cartpole):
+    network = cartpole.checkpoint("CartPole-v1").settings["network_settings"]
+    config = cartpole.config(network_settings=network, init_path="best.pt", max_steps=1)
+    out = cartpole.train(config, "--env=CartPole-v1", "--frame-stack=2", "--force").out
+    assert "starts from weights of step" in out and "CartPole-v1/best.pt" in out
+
+
 def test_a_resume_in_another_environment_is_refused_before_anything_changes(cartpole):
     before = cartpole.files()
     error = cartpole.refused("--resume", "--env", "CartPole-v0", "--max-steps", 20_000)
