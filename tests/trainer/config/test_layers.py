@@ -201,6 +201,18 @@ def test_a_deleted_key_is_dropped_from_stored_settings_and_warned_of_in_a_config
     assert len(warnings) == 2 and all("earlier release" in each for each in warnings)
 
 
+def test_a_newer_key_gets_the_value_that_leaves_an_older_run_as_it_was(
+    request_for, tmp_path, monkeypatch
+):
+    earlier = {"hyperparameters.beta": 0.25, "hyperparameters.tau": 1, "gym_settings.grey": True}
+    monkeypatch.setattr("headlight_trainer.config.stored.EARLIER_VALUES", earlier)
+    stored = yaml.safe_load(to_yaml(request_for(*GYM).resolve()))
+    del stored["default_settings"]["hyperparameters"]["beta"], stored["gym_settings"]["grey"]
+    store(tmp_path, stored)
+    config = request_for("--run-id=mine", "--resume").resolve()
+    assert config.default_settings.hyperparameters.beta == 0.25 and config.gym_settings.grey
+
+
 def test_the_demo_fills_the_cores_unless_it_must_repeat_or_has_a_config(request_for):
     def players(*arguments, cores=2, text=None):
         return (
