@@ -161,6 +161,7 @@ def test_seeds_keep_their_numbers_in_their_name_and_secrets_stay_out(runs):
         ({"self_play.window": "10", "eval_settings.seed": "0"}, 1250),
         ({"self_play.window": "10", "eval_settings.env_path": "Scripted"}, 9),
         ({"eval_settings.metric": "length", "eval_settings.minimize": "True"}, 30),
+        ({"eval_settings.seed": "0", "environment_parameters.wind.curriculum.1.name": "b"}, 7),
     ],
 )
 def test_a_run_is_scored_by_what_its_config_measures(config, score):
@@ -168,6 +169,7 @@ def test_a_run_is_scored_by_what_its_config_measures(config, score):
         RETURN: [(500, 0), (950, 4), (1000, 8)],
         ELO: [(500, 1300), (1000, 1250)],
         "Evaluation/Return": [(500, 9), (1000, 7)],
+        "Environment/Lesson Number/wind": [(500, 0), (950, 1), (1000, 1)],
         "Evaluation/Score": [(500, 30), (1000, 40)],
     }
     assert Measure.of(config).score([curves]) == pytest.approx(score)

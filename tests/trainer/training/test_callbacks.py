@@ -4,9 +4,12 @@ import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from torch import nn
 
+import headlight
 from tests.trainer.distributed.test_ranks import torchrun
 
 RETURN = "Environment/Cumulative Reward"
@@ -51,6 +54,15 @@ class KeepsWhatItIsTold:
         self.file.write_text(json.dumps([outcome, self.config]))
 
 
+class Pretrained(nn.Linear):
+    def __init__(self, shapes, outputs, token):
+        assert token == "Zq7xW2pL9"
+        super().__init__(4, outputs)
+
+    def forward(self, observations):
+        return super().forward(*observations.values())
+
+
 def json_lines(runs):
     return list(map(json.loads, (runs.run / "metrics.jsonl").read_text().splitlines()))
 
@@ -91,6 +103,15 @@ def test_a_callback_that_raises_ends_the_run_with_its_own_traceback_and_a_checkp
     outcome, told = json.loads((runs.run / "told.json").read_text())
     assert (outcome, told["loggers"][0]["kwargs"]) == ("failed", {"url": "db://REDACTED@db"})
     assert "Zq7xW2pL9" in (runs.run / "configuration.yaml").read_text()
+
+
+def test_only_the_stored_config_holds_an_encoders_token_and_the_run_still_opens(runs):
+    network = {"encoder": f"{__name__}:Pretrained", "encoder_kwargs": {"token": "Zq7xW2pL9"}}
+    runs.train(runs.config(max_steps=100, network_settings=network), *CARTPOLE)
+    assert "token" not in runs.train("--resume", "--max-steps", 200).out
+    assert headlight.load(runs.run / "CartPole-v1" / "best.pt").predict([0.0] * 4)[0] in (0, 1)
+    files = filter(Path.is_file, runs.run.rglob("*"))
+    assert [f.name for f in files if b"Zq7xW2pL9" in f.read_bytes()] == ["configuration.yaml"]
 
 
 def test_what_a_callback_logs_is_filed_under_the_step_of_its_event(runs):

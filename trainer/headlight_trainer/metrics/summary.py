@@ -82,7 +82,7 @@ class Summary:
         period = Period({tag: fmean(each) for tag, each in self._values.items() if each}, {})
         scalars = period.scalars
         for name, number in self.lesson_numbers.items():
-            scalars[f"Environment/Lesson Number/{name}"] = number
+            scalars[tags.LESSON + name] = number
         for tag in tags.LEARNED_REWARDS:  # given per step, and shown per episode as in ML-Agents
             if (per_step := scalars.pop(tag, None)) is not None and tags.LENGTH in scalars:
                 scalars[tag] = per_step * (scalars[tags.LENGTH] + 1)

@@ -6,6 +6,7 @@ RETURN = "Environment/Cumulative Reward"
 GROUP_RETURN = "Environment/Group Cumulative Reward"
 LAST_TENTH = "Environment/Last Tenth Return"
 LENGTH = "Environment/Episode Length"
+LESSON = "Environment/Lesson Number/"  # and a parameter's name
 ELO = "Self-play/ELO"
 EVALUATION_RETURN = "Evaluation/Return"
 EVALUATION_SCORE = "Evaluation/Score"

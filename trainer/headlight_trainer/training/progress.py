@@ -45,8 +45,9 @@ class ProgressDisplay(Callback):
 
     def on_evaluation(self, run: Run, event: EvaluationEvent) -> None:
         best = ", the best so far" if event.is_best else ""
+        score = "" if event.metric == "return" else f"{event.metric} {event.score:.4g}, "
         self._evaluations[event.behavior] = (
-            f"{event.behavior}: evaluation of step {event.step:,}: return "
+            f"{event.behavior}: evaluation of step {event.step:,}: {score}return "
             f"{event.mean_return:.3f} over {len(event.returns)} episodes{best}"
         )
         if not run.console.in_notebook:

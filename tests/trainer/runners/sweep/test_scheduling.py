@@ -1,5 +1,6 @@
 """The real command, planner and Optuna, with a stand-in for training. test_sweep.py trains."""
 
+import json
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from headlight_trainer.config.resolve import Request
 from headlight_trainer.envs.manager import DisplayChoice
 from headlight_trainer.runners.sweep import jobs, scheduler
 from headlight_xorg.gpu.gpus import Gpu, Inventory
+from tests.support import ROOT
 
 BETA = "hyperparameters.beta"
 
@@ -59,7 +61,9 @@ def sweep(runs, monkeypatch):
     )
 
     def sweep(*arguments, code=0):
-        result = runs.command("sweep", "--env", "CartPole-v1", "--jobs", 2, *arguments)
+        result = runs.command(
+            "sweep", "--env", "CartPole-v1", "--num-envs", 1, "--jobs", 2, *arguments
+        )
         assert result.code == code, result.out + result.err
         return result
 
@@ -151,6 +155,32 @@ def test_a_renamed_search_with_a_cut_journal_keeps_each_score_with_its_setting(r
 def test_a_metric_that_is_minimized_ranks_the_lowest_first(runs, sweep):
     sweep("--set", f"{BETA}=0.2,0.1,0.3", "--set", "eval_settings={metric: length, minimize: true}")
     assert best_beta(runs.folder / "results") == 0.1
+
+
+def test_a_high_return_at_an_easy_lesson_does_not_win(runs, sweep, monkeypatch):
+    def pass_a_lesson(job):
+        logs = job.trial.run_of(job.seed) / "run_logs"
+        logs.mkdir(parents=True, exist_ok=True)
+        status = {"wind": {"lesson_num": int(job.beta < 0.25)}}
+        (logs / "training_status.json").write_text(json.dumps(status))
+
+    monkeypatch.setattr(Training, "on_look", staticmethod(pass_a_lesson))
+    done = {"measure": "reward", "behavior": "CartPole-v1", "threshold": 9}
+    lessons = [{"name": "a", "value": 0, "completion_criteria": done}, {"name": "b", "value": 1}]
+    wind = f"environment_parameters.wind={json.dumps({'curriculum': lessons})}"
+    assert "1 lessons passed" in sweep("--set", f"{BETA}=0.1,0.2,0.3", "--set", wind).out
+    assert best_beta(runs.folder / "results") == 0.2
+
+
+def test_a_grid_of_format_2_is_scored_again_and_goes_on(runs, sweep):
+    sweep("--set", f"{BETA}=0.1,0.2")
+    folder = runs.run.with_name("sweep")
+    record = json.loads((folder / "sweep.json").read_text())
+    del record["format"]
+    (folder / "sweep.json").write_text(json.dumps(record))
+    shutil.copytree(ROOT / "tests/fixtures/format-2/ppo", folder / "beta=0.1/seed-0")
+    sweep("--set", f"{BETA}=0.1,0.2,0.3")
+    assert (len(Training.started), best_beta(runs.folder / "results")) == (3, 0.1)
 
 
 @pytest.mark.parametrize("storage", ["sqlite:///study.db", "shared/study.log"])

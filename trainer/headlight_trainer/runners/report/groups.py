@@ -84,13 +84,20 @@ class Ranking:
         self.behaviors = behaviors
         measures = {run.measure for group in groups for run in group.runs}
         # Runs that were not all evaluated alike have their training in common.
+        if len(measures) > 1:
+            configs = (run.config for group in groups for run in group.runs)
+            training = {k: v for c in configs for k, v in c.items() if not k.startswith("eval_")}
+            measures = {Measure.of(training)._replace(is_self_play=measures.pop().is_self_play)}
         self.measure = measure = measures.pop()
-        if measures:
-            self.measure = measure = Measure(measure.is_self_play)
         scores = {g: [measure.score(run.curves.values()) for run in g.runs] for g in groups}
         self.scores = {g: [s for s in each if s is not None] for g, each in scores.items()}
         means = {group: measure.sign * fmean(each) for group, each in self.scores.items() if each}
-        self.groups = sorted(groups, key=lambda group: -means.get(group, -math.inf))
+        self.lessons = {group: fmean(map(self._lessons_of, group.runs)) for group in groups}
+        self.groups = sorted(groups, key=lambda g: (-self.lessons[g], -means.get(g, -math.inf)))
+
+    def _lessons_of(self, run: Run) -> float:
+        passed = (n for curves in run.curves.values() for _, n in self.measure.lessons(curves))
+        return max(passed, default=0)
 
 
 def rankings_of(groups: Iterable[Group]) -> list[Ranking]:

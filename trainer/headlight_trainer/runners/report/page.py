@@ -96,7 +96,7 @@ class _Page:
         keys = short_keys([group.settings for group in ranking.groups if group.settings])
         size = max((abs(score) for each in ranking.scores.values() for score in each), default=0)
         rows: list[list[Content]] = [
-            [str(place), self._setting(group, keys), _score(ranking.scores[group], size)]
+            [str(place), self._setting(group, keys, ranking), _score(ranking.scores[group], size)]
             for place, group in enumerate(ranking.groups, 1)
         ]
         note = f"A run's score is its {ranking.measure}."
@@ -109,7 +109,7 @@ class _Page:
         if rest := rows[_MAX_OPEN_ROWS:]:
             yield folded(f"{len(rest)} more", table(header, rest, "ranking"))
 
-    def _setting(self, group: Group, keys: Mapping[str, str]) -> Element:
+    def _setting(self, group: Group, keys: Mapping[str, str], ranking: Ranking) -> Element:
         """The group's name, over what sets it apart and the name does not say."""
         values = [
             f"{short}: {group.settings[key]}"
@@ -122,6 +122,8 @@ class _Page:
         steps = fmean(max(map(run.last_step, run.curves), default=0) for run in group.runs)
         seeds = f"{len(group.runs)} seeds of " if len(group.runs) > 1 else ""
         values.append(f"{seeds}{steps:,.0f} steps")
+        if ranking.measure.curricula:
+            values.append(f"{ranking.lessons[group]:.3g} lessons passed")
         if unfinished := sum(any(map(run.is_unfinished, run.curves)) for run in group.runs):
             values.append(f"{unfinished} unfinished" if seeds else "unfinished")
         notes = (tag("span", text) for text in values)

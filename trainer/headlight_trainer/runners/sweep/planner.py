@@ -106,7 +106,8 @@ class Planner:
     @storage_errors()
     def should_prune(self, trial: Trial, by_tenth: Callable[[], Sequence[float | None]]) -> bool:
         """Whether to give up a trial, by its first seed's score at each tenth of max_steps."""
-        if self.grid or not self.prunes:
+        # A run that has moved on to a harder lesson would seem to be behind.
+        if self.grid or not self.prunes or self.space.measure.curricula:
             return False
         live = self._claimed[trial]
         reported = self._storage.get_trial(self._id_of(live)).intermediate_values
@@ -120,6 +121,7 @@ class Planner:
         """Record how a claimed trial ended, and release it."""
         live, scores = self._claimed.pop(trial), trial.scores(self.seeds)
         live.set_user_attr("scores", list(scores.items()))
+        live.set_user_attr("lessons", self._lessons(trial))
         self._study.tell(live, self._value(scores) if state == "done" else None, _STATES[state])
         trial.release()
 
@@ -132,7 +134,8 @@ class Planner:
             if "settings" in each.user_attrs:
                 trial = self._trial(each)
                 scores = dict(each.user_attrs.get("scores", ())) | trial.scores(self.seeds)
-                outcomes.append(Outcome(trial, states[each.state], scores))
+                lessons = each.user_attrs.get("lessons") or self._lessons(trial)
+                outcomes.append(Outcome(trial, states[each.state], scores, lessons))
         return outcomes
 
     def _choose(self, asked: optuna.Trial) -> Settings:
@@ -172,6 +175,9 @@ class Planner:
 
     def _id_of(self, known: FrozenTrial | optuna.Trial) -> int:
         return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, known.number)
+
+    def _lessons(self, trial: Trial) -> float:
+        return trial.lessons(self.seeds, self.space.measure.curricula)
 
     def _value(self, scores: dict[int, float]) -> float:
         return self.space.measure.sign * fmean(scores.values())

@@ -109,7 +109,7 @@ class Space:
         if len(measures) > 1:
             raise HeadlightError(
                 f"These scores do not compare: {'; '.join(sorted(map(str, measures)))}. Do not "
-                "vary whether there are eval_settings or self_play, nor the metric."
+                "vary whether there are eval_settings, self_play or a curriculum, nor the metric."
             )
         self.measure = measures.pop()
         self.axes = [self._typed(axis) for axis in axes]

@@ -195,7 +195,7 @@ class Sweep:
         """Print the ranking and write the best config. Return whether there is one."""
         measure, states = self._space.measure, [outcome.state for outcome in outcomes]
         done = [outcome for outcome in outcomes if outcome.state == "done"]
-        done.sort(key=lambda outcome: -measure.sign * outcome.score)
+        done.sort(key=lambda outcome: (-outcome.lessons, -measure.sign * outcome.score))
         counts = [f"{states.count(state)} {state}" for state in get_args(State) if state in states]
         self._console.say(f"\nSettings: {', '.join(counts) or 'none begun'}.")
         if not done:
@@ -220,7 +220,9 @@ def _ranking(outcomes: Sequence[Outcome]) -> Iterator[str]:
     yield f"{'score':>10}{'std':>10}  settings"
     for outcome in outcomes:
         std = f"{stdev(outcome.scores.values()):.3g}" if len(outcome.scores) > 1 else "-"
-        yield f"{outcome.score:>10.5g}{std:>10}  {describe(outcome.trial.settings) or 'as given'}"
+        settings = describe(outcome.trial.settings) or "as given"
+        lessons = f", {outcome.lessons:.3g} lessons passed" if outcome.lessons else ""
+        yield f"{outcome.score:>10.5g}{std:>10}  {settings}{lessons}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from headlight_trainer.checkpoints.layout import read_status
 from headlight_trainer.runners.sweep.space import Settings, describe
 from headlight_trainer.utils.files import lock_folder, write_atomically
 from headlight_xorg.system.redaction import redacted
@@ -60,6 +61,14 @@ class Trial:
                 scores[seed] = float(self.run_of(seed).with_suffix(".score").read_text())
         return scores
 
+    def lessons(self, seeds: Sequence[int], curricula: Sequence[str]) -> float:
+        """Return how many lessons of these parameters a run has passed, on average."""
+        statuses = [read_status(self.run_of(seed)) for seed in seeds if curricula]
+        passed = (
+            each.get(name, {}).get("lesson_num", 0) for each in statuses for name in curricula
+        )
+        return float(sum(passed) / len(seeds))
+
 
 class Outcome(NamedTuple):
     """How far a trial has come, with its scores by seed."""
@@ -67,6 +76,7 @@ class Outcome(NamedTuple):
     trial: Trial
     state: State
     scores: dict[int, float]
+    lessons: float
 
     @property
     def score(self) -> float:
