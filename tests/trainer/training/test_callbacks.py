@@ -15,6 +15,7 @@ from tests.trainer.distributed.test_ranks import torchrun
 RETURN = "Environment/Cumulative Reward"
 CARTPOLE = ("--env", "CartPole-v1", "--placement", "trainer")
 STREAK = {"name": "examples.callback:StopAtStreak", "kwargs": {"goal": 1, "episodes": 60}}
+WITH_TOKEN = {"encoder": f"{__name__}:Pretrained", "encoder_kwargs": {"token": "Zq7xW2pL9"}}
 JSON_LINES = "examples.logger:JsonLines"
 
 
@@ -106,8 +107,7 @@ def test_a_callback_that_raises_ends_the_run_with_its_own_traceback_and_a_checkp
 
 
 def test_only_the_stored_config_holds_an_encoders_token_and_the_run_still_opens(runs):
-    network = {"encoder": f"{__name__}:Pretrained", "encoder_kwargs": {"token": "Zq7xW2pL9"}}
-    runs.train(runs.config(max_steps=100, network_settings=network), *CARTPOLE)
+    runs.train(runs.config(max_steps=100, network_settings=WITH_TOKEN), *CARTPOLE)
     assert "token" not in runs.train("--resume", "--max-steps", 200).out
     assert headlight.load(runs.run / "CartPole-v1" / "best.pt").predict([0.0] * 4)[0] in (0, 1)
     files = filter(Path.is_file, runs.run.rglob("*"))
@@ -117,7 +117,8 @@ def test_only_the_stored_config_holds_an_encoders_token_and_the_run_still_opens(
 def test_what_a_callback_logs_is_filed_under_the_step_of_its_event(runs):
     plugins = {"callbacks": [f"{__name__}:LogsSteps"], "loggers": [JSON_LINES]}
     plugins["eval_settings"] = {"episodes": 1, "interval": 200}
-    out = runs.train(runs.config(plugins, max_steps=400, summary_freq=200), *CARTPOLE).out
+    config = runs.config(plugins, max_steps=400, summary_freq=200, network_settings=WITH_TOKEN)
+    out = runs.train(config, *CARTPOLE).out
     lines = json_lines(runs)
     for tag, count in (("Mine/Summary", 2), ("Mine/Evaluation", 2), ("Mine/End", 1)):
         assert [line[tag] - line["step"] for line in lines if tag in line] == [0] * count

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import pickle
 import re
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -107,7 +108,7 @@ class Checkpoint:
             saved = self.behavior_settings().plain()  # a key that is newer had its default
         return describe_changes(saved | {"init_path": settings.init_path}, settings.plain())
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, *, keep_secrets: bool = False) -> bytes:
         """The contents of its file. Infinity may be a mask's, so only NaN counts as divergence."""
         if any(tensor.isnan().any() for tensor in tensors_in(self.parts)):
             raise Diverged(self.spec.name, self.step)
@@ -115,7 +116,7 @@ class Checkpoint:
             "format_version": FORMAT_VERSION,
             "step": self.step,
             "spec": dataclasses.asdict(self.spec),
-            "settings": redacted(self.settings, variables={}),  # users pass checkpoints on
+            "settings": self.settings if keep_secrets else redacted(self.settings, variables={}),
             "parts": {name: to_plain(state, name) for name, state in self.parts.items()},
         }
         buffer = io.BytesIO()
@@ -162,6 +163,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
         with suppress(OSError, LookupError, TypeError, yaml.YAMLError):
             config = yaml.safe_load((path.absolute().parents[1] / CONFIGURATION).read_bytes())
             settings = restored(settings, config["behaviors"][spec.name])
+    if REDACTED in str(settings["network_settings"]):
+        advice = f"Keep it in its run's folder, whose {CONFIGURATION} has the value."
+        warnings.warn(f"{path} lacks a secret of its encoder. {advice}", stacklevel=1)
     return Checkpoint(step, spec, settings, parts, path)
 
 

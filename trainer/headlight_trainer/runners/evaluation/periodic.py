@@ -136,7 +136,8 @@ class PeriodicEvaluation(Callback):
         for name, checkpoint in self._under_way.checkpoints.items():
             # Nameless, so that nothing is lost if the temporary folder is cleaned.
             file = self._files.enter_context(tempfile.TemporaryFile(dir=self._scratch.path))  # noqa: SIM115
-            file.write(replace(checkpoint, parts={"policy": checkpoint.parts["policy"]}).to_bytes())
+            policy = replace(checkpoint, parts={"policy": checkpoint.parts["policy"]})
+            file.write(policy.to_bytes(keep_secrets=True))
             file.flush()
             files[name] = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
         device = run.controller.trainers[name].policy.device
