@@ -28,7 +28,7 @@ _MAX_BATCH_COPIES = 4096
 
 
 class Timing(NamedTuple):
-    """Holds the speed and the cost of one number of environments."""
+    """The speed and the cost of one number of environments."""
 
     num_envs: int
     steps_per_s: float

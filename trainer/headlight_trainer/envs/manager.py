@@ -32,7 +32,7 @@ _WAIT_S = 0.2
 
 @dataclass(frozen=True)
 class DisplayChoice:
-    """Holds the values of --display, --gpus and --require-gpu."""
+    """The values of --display, --gpus and --require-gpu."""
 
     mode: str = "auto"
     gpus: Sequence[str] | None = None
@@ -140,7 +140,7 @@ class EnvManager:
                 self._live_display(position, must_answer=False)
 
     def check_renderer(self, polled: PollResult) -> None:
-        """A good display does not prove that the player uses it, but the player's log does."""
+        """Raise if a new player's log shows that it renders on the CPU despite a GPU display."""
         for worker, spec in polled.announced:
             self._check_renderer_of(worker, spec)
 
@@ -191,7 +191,7 @@ class EnvManager:
         return self.displays[worker % len(self.displays)]
 
     def _live_display(self, worker: int, must_answer: bool = True) -> Display:
-        """A frozen server is found when its players have timed out and are launched again."""
+        """Return the worker's display, restarted first if it has died or does not answer."""
         display = self._display_of(worker)
         died = not display.alive()
         if died or (must_answer and not display.answers()):

@@ -14,7 +14,6 @@ from headlight_trainer.envs.restarts import RestartQuota
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions, EnvCommand, Failure, Stat, Steps
 from headlight_trainer.envs.worker.block_table import AllocateBytes
-from headlight_trainer.envs.worker.channel import RunWarning
 from headlight_trainer.envs.worker.inline import InlineTransport
 from headlight_trainer.envs.worker.process import ContextOf
 from headlight_trainer.envs.worker.process_transport import ProcessTransport
@@ -315,7 +314,7 @@ class WorkerPool:
             self._read(worker)
 
     def _wait_for_all(self, until: float) -> None:
-        """Gives up early if a worker has failed, so that the next `recv` launches it again."""
+        """Wait for all workers, or until one has failed, which the next `recv` launches again."""
         while len(self._arrived) < self.settings.workers and not self._start_at:
             if (left_s := until - time.monotonic()) <= 0:
                 return
@@ -357,10 +356,9 @@ class WorkerPool:
                 self._count_failure(worker, failure, title, self._working_since[worker])
                 self._working_since[worker] = time.monotonic()
             for warning in message.warnings:
-                if warning not in self._warned:
-                    self._warn(f"{self._backend.title(worker)}: {warning}")
-                if isinstance(warning, RunWarning):
+                if warning not in self._warned:  # by another worker, or an earlier launch
                     self._warned.add(warning)
+                    self._warn(f"{self._backend.title(worker)}: {warning}")
 
     def _enforce_deadlines(self, now: float) -> None:
         timeout_s = self.settings.timeout_s

@@ -30,14 +30,14 @@ GROUP_COLUMNS = 3
 
 
 class Column(NamedTuple):
-    """Describes an array with a row for each entry."""
+    """The row shape and dtype of an array with a row for each entry."""
 
     shape: tuple[int, ...]  # of one row
     dtype: str
 
 
 class AgentGroups(NamedTuple):
-    """Says which cooperating group each agent is in, and what the group earned."""
+    """Each agent's cooperating group, and that group's rewards."""
 
     id: np.ndarray  # [N] unique within a player; 0 for none
     reward: np.ndarray  # [N] the part of each reward that the group earned
@@ -46,7 +46,7 @@ class AgentGroups(NamedTuple):
 
 @dataclass(slots=True)
 class Steps:
-    """Holds the N entries that one or more workers have sent for one behavior. The first `ended`
+    """The N entries that one or more workers have sent for one behavior. The first `ended`
     are last observations of episodes, and the rest wait for actions. One agent can be in both
     parts, under two keys.
 
@@ -165,14 +165,14 @@ def step_columns(spec: BehaviorSpec) -> list[Column]:
 
 
 class Actions(NamedTuple):
-    """Holds the actions of the agents that wait in one `Steps`, in the same order."""
+    """The actions of the agents that wait in one `Steps`, in the same order."""
 
     continuous: np.ndarray  # [deciding, continuous] in -1..1, unless they are unbounded
     discrete: np.ndarray  # [deciding, branches]
 
 
 class EnvCommand(NamedTuple):
-    """Tells an environment its parameters, and whether to reset."""
+    """New environment parameters, and whether to reset."""
 
     parameters: Mapping[str, Mapping[str, Any]]  # samplers, as in the config
     reset: bool = False
@@ -193,7 +193,7 @@ def draw_actions(spec: BehaviorSpec, mask: np.ndarray, random: np.random.Generat
 
 
 class Aggregation(enum.IntEnum):
-    """Says how values are combined over a summary period, numbered as Unity numbers them."""
+    """How values are combined over a summary period, numbered as Unity numbers them."""
 
     AVERAGE = 0
     MOST_RECENT = 1
@@ -206,7 +206,7 @@ EPISODE_STARTED, GAME_OVER = "headlight/episode started", "headlight/game over"
 
 
 class Stat(NamedTuple):
-    """Holds a number that the environment wants logged."""
+    """A number that the environment wants logged."""
 
     tag: str
     value: float
@@ -223,7 +223,7 @@ class EnvironmentLost(Exception):
 
 
 class Failure(NamedTuple):
-    """Tells the trainer why a worker's environment has stopped."""
+    """The reason why a worker's environment has stopped."""
 
     reason: str
     restart_may_help: bool

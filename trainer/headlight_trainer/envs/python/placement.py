@@ -65,7 +65,7 @@ def affordable_cores(memory_bytes: int) -> int:
 
 
 class Layout(NamedTuple):
-    """Says where an environment's copies run."""
+    """The number of an environment's copies, and the processes that run them."""
 
     copies: int
     workers: int

@@ -22,7 +22,7 @@ def block_columns(spec: BehaviorSpec) -> list[Column]:
 
 
 class Block(NamedTuple):
-    """Says where in the pool's `SharedBuffer` one worker keeps one behavior's columns.
+    """The place in the pool's `SharedBuffer` of one worker's columns for one behavior.
 
     Each column starts at a multiple of its row's size. So the whole buffer can be seen as rows of
     that column, and one `take` reads the rows of any number of workers.
@@ -57,7 +57,7 @@ class Block(NamedTuple):
 
 
 class BlockView:
-    """Gives a block's arrays, as views of shared memory."""
+    """A block's arrays, as views of shared memory."""
 
     def __init__(self, shared: SharedBuffer, block: Block) -> None:
         self.block = block
@@ -83,7 +83,7 @@ class BlockView:
                 column[: len(values)] = values
 
     def read_actions(self) -> Actions:
-        """Copies, since an environment may keep what it is given."""
+        """Copy the actions out, since an environment may keep what it is given."""
         deciding, (continuous, discrete) = self.counts[1], self._actions
         return Actions(continuous[:deciding].copy(), discrete[:deciding].copy())
 

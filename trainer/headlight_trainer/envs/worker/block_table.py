@@ -27,7 +27,7 @@ AllocateBytes = Callable[[int], np.ndarray]
 
 
 class _Turn(NamedTuple):
-    """Says where the entries of some workers lie in shared memory."""
+    """The rows in shared memory of some workers' entries."""
 
     rows: list[np.ndarray]  # for each column of the steps
     ended: int
@@ -35,7 +35,7 @@ class _Turn(NamedTuple):
 
 
 class BlockTable:
-    """Holds each worker's block for one behavior. No method loops over the workers in Python."""
+    """All workers' blocks for one behavior. No method loops over the workers in Python."""
 
     def __init__(
         self, shared: SharedBuffer, spec: BehaviorSpec, behavior_id: str, workers: int

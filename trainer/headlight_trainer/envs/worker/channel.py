@@ -35,12 +35,8 @@ class EnvironmentEnded(HeadlightError):
     """
 
 
-class RunWarning(str):
-    """Marks a warning that is shown once in a run, however many workers and launches give it."""
-
-
 class ChannelFds(NamedTuple):
-    """Holds the file descriptors that a worker is started with."""
+    """The file descriptors that a worker is started with."""
 
     socket: int
     shared: int
@@ -67,12 +63,12 @@ class WorkerChannel(StepWriter):
         self._number = array(WORKER_NUMBER, [worker]).tobytes()
         self._decoding_seconds = shared.decoding_seconds(workers).data
         self._send_lock = threading.Lock()
-        self._run_warnings: deque[RunWarning] = deque()
+        self._from_threads: deque[str] = deque()
         self._has_delivered = self._is_quitting = False
 
     def warn(self, text: str) -> None:
         """Send a warning with the next message. Any thread may call this."""
-        self._run_warnings.append(RunWarning(text))
+        self._from_threads.append(text)
 
     def serve(self, game: Game) -> None:
         """Play `game` until the trainer says to quit."""
@@ -87,8 +83,8 @@ class WorkerChannel(StepWriter):
         """Deliver the reserved steps and wait for actions by behavior id. None means quit."""
         self._decoding_seconds[self._worker] += decoding_s  # type: ignore[call-overload]
         message = self.seal(stats)
-        while self._run_warnings:
-            message.warnings.append(self._run_warnings.popleft())
+        while self._from_threads:
+            message.warnings.append(self._from_threads.popleft())
         if any(message) or not self._has_delivered:
             self._has_delivered = True
             self.send(message)

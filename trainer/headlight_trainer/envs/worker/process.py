@@ -25,7 +25,7 @@ _SOCKET_TIMEOUT = struct.pack("ll", 2, 0)
 
 
 class LaunchContext(Protocol):
-    """Says where a worker runs. In practice it is a display."""
+    """The environment variables and command prefix of a worker: in practice, a display."""
 
     def environ(self) -> dict[str, str]: ...
 

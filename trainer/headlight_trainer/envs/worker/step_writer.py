@@ -17,7 +17,7 @@ from headlight_trainer.utils import limits
 
 
 class StepMessage(NamedTuple):
-    """Holds what comes with a worker's steps, which is nothing most of the time."""
+    """The extras of a worker's steps. Most messages have none."""
 
     new_blocks: list[Block]
     stats: list[Stat]
@@ -134,7 +134,7 @@ class StepWriter:
         return message
 
     def forget_episodes(self) -> None:
-        """A reset ends every episode without a word."""
+        """Drop all open episodes, as a reset does."""
         self.slots.clear()
         self._finite_checks = {behavior_id: FiniteCheck() for behavior_id in self._finite_checks}
 
