@@ -31,6 +31,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--num-envs", type=int, metavar="N", help="players or copies (default: by the cores)")
     add("--torch-device", help="cpu, cuda or cuda:N (default: a GPU for cameras or a large policy)")
     add("--video", metavar="FILE", help="film the episodes as .mp4, .webm or .gif")
+    add("--record", metavar="FILE", help="save the episodes as an .npz file, for demo_path")
+    add("--pixels", action="store_true", help="record what render() draws instead of the state")
+    add("--resize", metavar="SIZE", help="scale those frames to HEIGHTxWIDTH, or to a square")
     add("--json", action="store_true", help="print every return, as JSON")
     add("--details", action="store_true", help="print every number and its statistics, as JSON")
     add("--quiet", action="store_true", help="print only the results, warnings and errors")
@@ -48,7 +51,7 @@ def config_from(options: argparse.Namespace) -> "EvalConfig":
 
     is_dict = isinstance(options.set, dict)
     options.overrides = list(options.set.items() if is_dict else map(parse_assignment, options.set))
-    options.video = options.video and expand_home(options.video)
+    options.video, options.record = (p and expand_home(p) for p in (options.video, options.record))
     return EvalConfig(*(getattr(options, key.name) for key in dataclasses.fields(EvalConfig)))
 
 

@@ -1,4 +1,4 @@
-"""Describe a recording (.demo), a model (.onnx), a checkpoint (.pt) or a run's folder."""
+"""Describe a recording (.demo, .npz), a model (.onnx), a checkpoint (.pt) or a run's folder."""
 
 import argparse
 from collections.abc import Sequence

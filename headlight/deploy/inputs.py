@@ -10,8 +10,8 @@ from headlight.deploy.modules import users_code
 from headlight.deploy.sync_server import is_hidden
 from headlight_trainer.config.env_names import DEMO, is_gym_id
 from headlight_trainer.config.run import RunConfig
+from headlight_trainer.envs.recordings import minari_folder, recording_files
 from headlight_trainer.envs.unity.build import find_player
-from headlight_trainer.envs.unity.recording import recording_files
 from headlight_trainer.envs.unity.registry import fetch_build, is_registry_name
 from headlight_xorg.errors import HeadlightError
 
@@ -89,6 +89,8 @@ class Inputs:
         return _name_on_host(player, anchor)
 
     def _add_recordings(self, path: Path) -> str:
+        if folder := minari_folder(path):
+            return self.add(folder, folder)
         anchor = path if path.is_dir() else path.parent
         for recording in recording_files(path):
             self.add(recording, anchor)

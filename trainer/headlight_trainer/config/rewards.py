@@ -7,7 +7,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from headlight_trainer.config.fields import Count, Fraction, Natural, NonNegative, Section, doc
 from headlight_trainer.config.network import NetworkSettings
 
-_DEMO_PATH = "A .demo file or a folder of them, from the working folder."
+_DEMO_PATH = "A .demo or .npz file, a folder of them, or a Minari dataset's id or folder."
 
 
 class RewardSettings(Section):

@@ -129,13 +129,12 @@ class EnvBackend(ABC):
         """This backend, giving and taking values as it did when these policies were trained."""
         return self
 
-    def for_evaluation(self) -> "EnvBackend":
-        """This backend, without what is done to episodes only for the sake of learning."""
-        return self
+    def for_evaluation(self, renders: bool = False, records: bool = False) -> "EnvBackend":
+        """This backend, without what is done to episodes only for the sake of learning.
 
-    def with_rendered_frames(self) -> "EnvBackend | None":
-        """This backend with a picture of the scene as its last sensor, if it can draw one."""
-        return None
+        A Python environment that `renders` or `records` gets the extra sensors of `spec.py`.
+        """
+        return self
 
 
 class InlineBackend(Protocol):

@@ -9,6 +9,10 @@ import numpy as np
 from headlight_trainer.utils import limits
 from headlight_xorg.errors import HeadlightError
 
+# The names of extra sensors, which an evaluation films or records and no policy reads: what
+# render() draws, and the bytes of each part of an observation before any preprocessing.
+FRAME_SENSOR, RAW_PREFIX = "rendered frame", "raw:"
+
 
 @dataclass(frozen=True)
 class Sensor:

@@ -3,10 +3,10 @@
 import contextlib
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from headlight_trainer.checkpoints.layout import read_status
 from headlight_trainer.config.env import EngineSettings
@@ -31,6 +31,9 @@ from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.display.window import grab_window
 from headlight_xorg.errors import HeadlightError
 
+if TYPE_CHECKING:
+    from headlight_trainer.runners.evaluation.recorder import Recorder
+
 _WINDOW = {"width": 640, "height": 480}  # training's 84x84 shows nothing
 _ONLY_FOR_TRAINING = {"eval_settings", "loggers", "callbacks", "checkpoint_settings"}
 _SPLIT_KEYS = {"env_path", "env_args", "kwargs", "wrappers", "environment_parameters"}
@@ -49,11 +52,19 @@ class EvalConfig:
     num_envs: int | None = None
     torch_device: str | None = None
     video: Path | None = None
+    record: Path | None = None
+    pixels: bool = False
+    resize: Any = None
     quiet: bool = False
     training_env: bool = False
     env: str | None = None
     env_args: Sequence[str] | None = None
     overrides: Sequence[tuple[str, Any]] = ()
+
+    def numbered(self, number: int) -> Self:
+        """The options for one of several policies, each of which has files of its own."""
+        video, record = (p and p.with_stem(f"{p.stem}-{number}") for p in (self.video, self.record))
+        return replace(self, video=video, record=record)
 
 
 def evaluate(
@@ -72,11 +83,9 @@ def evaluate(
         config = _config_for(home.configuration, options, console)
         for name in source.specs:
             console.say(f"{name}: {source.origin(name)}")
-        video = options.video
-        if video and len(sources) > 1:
-            video = video.with_stem(f"{video.stem}-{number}")
+        own = options.numbered(number) if len(sources) > 1 else options
         results[path] = _play(
-            source, config, _lessons_of(home, config), video, display, console, stop
+            source, config, _lessons_of(home, config), own, display, console, stop
         )
     return results
 
@@ -85,37 +94,62 @@ def _play(
     source: PolicySource,
     config: RunConfig,
     curriculum: Curriculum,
-    video_path: Path | None,
+    options: EvalConfig,
     display: DisplayChoice,
     console: Console,
     stop: StopRequest,
 ) -> dict[str, Scores]:
+    is_python = is_gym_id(config.env_settings.env_path or EDITOR)
     has_camera = any(sensor.is_image for spec in source.specs.values() for sensor in spec.sensors)
-    needs_frames = bool(video_path and not has_camera)
-    if films_window := needs_frames and not backend_for(config).with_rendered_frames():
+    needs_frames = bool(options.video and not has_camera)
+    if films_window := needs_frames and not is_python:
         config = _with_a_window(config)
-    backend = backend_for(config).for_policies(source.specs.values()).for_evaluation()
-    backend = (needs_frames and backend.with_rendered_frames()) or backend
+    recorder = _recorder_for(options, is_python)
+    backend = backend_for(config).for_policies(source.specs.values())
+    backend = backend.for_evaluation(needs_frames or options.pixels, records=bool(recorder))
     with contextlib.ExitStack() as stack:
-        video = stack.enter_context(contextlib.closing(Video(video_path))) if video_path else None
+        video = options.video and stack.enter_context(contextlib.closing(Video(options.video)))
         logs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headlight-eval-")))
         env_manager = stack.enter_context(EnvManager(backend, config, display, logs, console, stop))
         if isinstance(source, CheckpointSource):
             _choose_device(source, config.torch_settings.device, env_manager, console)
         env_manager.probe()
         evaluator = Evaluator(source, config, env_manager, console.warn)
+        if recorder:
+            evaluator.watchers.append(recorder)
         if video:
             video.fps = env_manager.backend.render_fps
             window = partial(grab_window, env_manager.displays[0].environ())
             evaluator.watchers.append(Film(video, window if films_window else None))
         scores = evaluator.run(curriculum.command(), stop.__bool__)
+    if recorder:
+        for name in scores:
+            suffix = f"-{name}" if len(scores) > 1 else ""
+            console.say(f"Wrote {recorder.write(evaluator.referee.episodes(name), suffix)}")
     if video and video.frames:
-        console.say(f"Wrote {video_path}")
+        console.say(f"Wrote {options.video}")
     elif video and not stop:
         console.warn(
-            f"{video_path} was not written: no agent has a camera, and the player showed no window."
+            f"{options.video} was not written: no agent has a camera, and there was no window."
         )
     return scores
+
+
+def _recorder_for(options: EvalConfig, is_python: bool) -> "Recorder | None":
+    if (options.pixels and not options.record) or (options.resize and not options.pixels):
+        raise HeadlightError("--resize scales the frames of --pixels, which is for --record FILE.")
+    if options.pixels and not is_python:
+        raise HeadlightError(
+            "--pixels is for Python environments. In Unity, add a camera sensor to the agent and "
+            "give that build to --env: the policy reads its own sensors, and all are recorded."
+        )
+    if not options.record:
+        return None
+    from headlight_trainer.runners.evaluation.recorder import Recorder
+
+    request = Request()  # which reads and checks a size as `train` does
+    request.set("gym_settings.resize", options.resize, "--resize")
+    return Recorder(options.record, options.pixels, request.resolve().gym_settings.resize)
 
 
 def _choose_device(

@@ -16,18 +16,18 @@ if TYPE_CHECKING:
     from headlight_trainer.checkpoints.checkpoint import Checkpoint
     from headlight_trainer.checkpoints.saved_run import SavedRun
 
-_MOST_CHOICES_SHOWN = 12
+_MAX_CHOICES_SHOWN = 12
 
 
 def describe(name: str, warn: Callable[[str], None]) -> Iterator[str]:
-    """Lines about a file, a folder of recordings or a run. None of the user's code is imported."""
+    """Describe a file, a folder of recordings or a run. None of the user's code is imported."""
     path = locate(name).path
-    readers = {".demo": _recording, ".onnx": _model, ".pt": _checkpoint_file}
+    readers = {".demo": _recording, ".npz": _arrays, ".onnx": _model, ".pt": _checkpoint_file}
     if path.suffix.lower() in readers and not path.is_dir():
         yield from readers[path.suffix.lower()](path)
         return
     if path.is_file():
-        raise HeadlightError(f"{path} is not a .demo, .onnx or .pt file, nor a run's folder.")
+        raise HeadlightError(f"{path} is not a .demo, .npz, .onnx or .pt file, nor a run's folder.")
     recordings = sorted(path.glob("*.demo"))
     for recording in recordings:
         yield from _recording(recording)
@@ -98,7 +98,7 @@ def _recording(path: Path) -> Iterator[str]:
         yield f"  Continuous actions run from {sent.min():.3g} to {sent.max():.3g}"
     for branch, size in enumerate(spec.branches):
         choices, counts = np.unique(recording.discrete[acted, branch], return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[:_MOST_CHOICES_SHOWN]
+        commonest = np.argsort(-counts, kind="stable")[:_MAX_CHOICES_SHOWN]
         listed = (f"{counts[at] / len(acted):.0%} choice {choices[at]}" for at in commonest)
         yield f"  Branch {branch}: {', '.join(listed)}"
         if strays := recording.stray_actions[acted, branch].sum():
@@ -106,6 +106,16 @@ def _recording(path: Path) -> Iterator[str]:
                 f"    {strays:,} actions are outside its choices, 0 to {size - 1}. Cloning and "
                 "GAIL's use_actions cannot use this recording"
             )
+
+
+def _arrays(path: Path) -> Iterator[str]:
+    from headlight_trainer.envs.recordings import read_arrays
+
+    arrays = read_arrays(path)
+    yield f"{path}: {len(arrays)} arrays"
+    for name, values in arrays.items():
+        ends = f", {np.count_nonzero(values):,} true" if values.dtype == bool else ""
+        yield f"  {name}: {values.dtype} {list(values.shape)}{ends}"
 
 
 def _model(path: Path) -> Iterator[str]:

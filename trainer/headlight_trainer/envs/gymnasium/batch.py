@@ -11,7 +11,7 @@ from gymnasium import spaces
 from headlight_trainer.envs.gymnasium.behavior_writer import BehaviorWriter
 from headlight_trainer.envs.gymnasium.codec import VERSION, SpaceCodec
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
-from headlight_trainer.envs.gymnasium.observations import names_for, parts_of
+from headlight_trainer.envs.gymnasium.observations import names_for, parts_of, raw_leaves
 from headlight_trainer.envs.gymnasium.parameters import EnvParameters, owner_of
 from headlight_trainer.envs.gymnasium.space_json import space_to_json
 from headlight_trainer.envs.gymnasium.wrappers import (
@@ -148,7 +148,7 @@ class EnvBatch(ABC):
             for saved in self.factory.saved_spaces.values()
             if saved.get("observation_space") == described
         )
-        return SpaceCodec(
+        codec = SpaceCodec(
             observation_space,
             action_space,
             kinds=options.get("observations"),
@@ -161,6 +161,9 @@ class EnvBatch(ABC):
             action_limit=options.get("action_limit"),
             version=self._version,
         )
+        if self.factory.records:
+            codec.leaves += raw_leaves(observation_space)
+        return codec
 
     def _check_kinds(self, observation_spaces: Sequence[spaces.Space[Any]]) -> None:
         kinds = self.factory.options.get("observations", {})

@@ -14,13 +14,12 @@ from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.observations import Leaf, declared_kind, name_of
 from headlight_trainer.envs.gymnasium.scores import Endings, Scorekeeper
-from headlight_trainer.envs.spec import BehaviorSpec, Sensor
+from headlight_trainer.envs.spec import FRAME_SENSOR, BehaviorSpec, Sensor
 from headlight_trainer.envs.steps import EPISODE_STARTED, GAME_OVER, Aggregation, Stat, Steps
 from headlight_trainer.envs.worker.agent_slots import AgentIds
 from headlight_trainer.envs.worker.finite_check import non_finite_entries
 from headlight_trainer.envs.worker.step_writer import StepWriter
 
-FILM = "rendered frame"
 _PICTURE_NAME = re.compile("camera|render|pixel|rgb", re.IGNORECASE)
 
 
@@ -42,7 +41,7 @@ class BehaviorWriter:
         if factory.wrapper_state and self.spec.spaces:
             self.spec.spaces["wrappers"] = factory.wrapper_state
         if frame is not None:
-            film = Sensor(FILM, frame.shape, "uint8")
+            film = Sensor(FRAME_SENSOR, frame.shape, "uint8")
             self.spec = replace(self.spec, sensors=(*self.spec.sensors, film))
         self.scorekeeper = Scorekeeper(tag_prefix, factory.reports_episodes)
         self.clips_rewards = bool(factory.options.get("clip_rewards"))
@@ -102,7 +101,7 @@ class BehaviorWriter:
             steps.terminated[:ended] = endings.terminated
         for position, (leaf, batch) in enumerate(zip(self.codec.leaves, obs, strict=True)):
             is_bytes = leaf.sensor.dtype == "uint8"
-            if is_bytes:
+            if is_bytes and leaf.sensor.is_image:
                 self._look_before_rounding(writer, steps, leaf, batch)
             values = leaf.convert(batch)
             if self._is_in_trainer and (is_bytes or is_tensor(values)):
@@ -138,7 +137,7 @@ def report_games_over(writer: StepWriter, games: dict[int, int], copies: Sequenc
 
 def _may_be_grid(leaf: Leaf, codec: SpaceCodec, factory: EnvFactory) -> bool:
     """Bounds of 0..255 do not tell: MiniGrid has them for labels, and others for 0..1."""
-    if leaf.sensor.dtype != "uint8" or codec.saved_kinds or codec.version < 3:
+    if leaf.sensor.dtype != "uint8" or codec.saved_kinds or codec.version < 3 or factory.records:
         return False
     if leaf.space.dtype != np.uint8:
         return True

@@ -92,6 +92,10 @@ class SpaceCodec:
             raise HeadlightError("resize and grey need an image to work on. Add --pixels.")
 
     @classmethod
+    def of_spec(cls, spec: BehaviorSpec) -> Self:
+        return cls.from_json(spec.spaces) if spec.spaces else cls.of_sensors(spec)
+
+    @classmethod
     def of_sensors(cls, spec: BehaviorSpec) -> Self:
         """Make the spaces in which `make_vec` shows a behavior.
 

@@ -16,6 +16,7 @@ class EnvFactory:
     name: str  # "Id", "module:Id" or "module:factory"
     options: Mapping[str, Any] = field(default_factory=dict)  # gym_settings, as plain values
     renders: bool = False  # render() will be called, even if the policy does not see it
+    records: bool = False  # each part of an observation is also sent as it came
     in_process: bool = False
     workers: int = 1  # that share the cores
     vectorized: bool = False  # an id that has both entry points uses the vector one

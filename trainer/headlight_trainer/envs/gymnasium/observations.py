@@ -12,7 +12,7 @@ from gymnasium import spaces
 from headlight_trainer.envs.arrays import cast, is_tensor, library_of, to_numpy
 from headlight_trainer.envs.cameras import MAX_LABEL
 from headlight_trainer.envs.gymnasium.images import ImageConverter, looks_like_image
-from headlight_trainer.envs.spec import Sensor
+from headlight_trainer.envs.spec import RAW_PREFIX, Sensor
 from headlight_xorg.errors import HeadlightError
 
 Keys = tuple[str | int, ...]
@@ -185,6 +185,20 @@ def sensor_leaves(sensors: Sequence[Sensor]) -> list[Leaf]:
         convert = _as_pixels if sensor.is_image else _reshaper(sensor.shape)
         leaves.append(Leaf(sensor, (name,) if len(named) > 1 else (), space, convert))
     return leaves
+
+
+def raw_leaves(space: spaces.Space[Any]) -> list[Leaf]:
+    """Make a leaf for each array in an observation, which passes on its bytes unchanged."""
+
+    def leaf(keys: Keys, part: Any) -> Leaf:
+        def as_bytes(batch: Any) -> np.ndarray:
+            values = np.ascontiguousarray(to_numpy(batch), part.dtype)
+            return values.reshape(len(batch), -1).view(np.uint8)
+
+        size = math.prod(part.shape) * part.dtype.itemsize
+        return Leaf(Sensor(RAW_PREFIX + name_of(keys), (size,), "uint8"), keys, part, as_bytes)
+
+    return [leaf(keys, part) for keys, part in parts_of(space) if isinstance(part, _ARRAY_SPACES)]
 
 
 def no_fixed_size(space: spaces.Space[Any]) -> HeadlightError:

@@ -129,12 +129,10 @@ class PythonBackend(EnvBackend):
         state: Any = next(filter(None, (each.get("wrappers") for each in saved.values())), {})
         return replace(self, factory=replace(self.factory, saved_spaces=saved, wrapper_state=state))
 
-    def for_evaluation(self) -> Self:
+    def for_evaluation(self, renders: bool = False, records: bool = False) -> Self:
         options = {**self.factory.options, "end_on_life_loss": False, "clip_rewards": False}
-        return replace(self, factory=replace(self.factory, options=options, evaluates=True))
-
-    def with_rendered_frames(self) -> Self:
-        return replace(self, factory=replace(self.factory, renders=True))
+        factory = replace(self.factory, options=options, evaluates=True)
+        return replace(self, factory=replace(factory, renders=renders, records=records))
 
     def probed(self, run_once: RunOnce, keep: bool = False) -> Self:
         if (measured := first_look(self, run_once, keep)) is None:

@@ -11,7 +11,7 @@ from headlight_trainer.config.parameters import lessons_of
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.manager import EnvManager
 from headlight_trainer.envs.python.placement import affordable_cores
-from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_trainer.envs.spec import FRAME_SENSOR, RAW_PREFIX, BehaviorSpec
 from headlight_trainer.envs.steps import Actions, EnvCommand, Steps
 from headlight_trainer.envs.worker.channel import EnvironmentEnded
 from headlight_trainer.runners.evaluation.agents import Agents, RandomActor
@@ -23,7 +23,6 @@ from headlight_xorg.errors import HeadlightError
 
 _MAX_CHEAP_COPIES, _MIN_BATCH_COPIES = 128, 16
 _PLAYER_BYTES = 512 * MIB
-EXTRA = ("rendered frame", "raw/")
 
 
 class Watcher(Protocol):
@@ -175,7 +174,11 @@ def _sensors_seen(live: BehaviorSpec, saved: BehaviorSpec | None) -> list[int]:
     wanted = [sensor.name for sensor in saved.sensors] if saved else []
     if 0 < len(set(wanted)) == len(wanted) < len(names) and set(wanted) <= set(names):
         return list(map(names.index, wanted))
-    return [at for at, sensor in enumerate(live.sensors) if not sensor.name.startswith(EXTRA)]
+    return [
+        at
+        for at, sensor in enumerate(live.sensors)
+        if not sensor.name.startswith((FRAME_SENSOR, RAW_PREFIX))
+    ]
 
 
 def eval_config_of(config: RunConfig) -> RunConfig:
