@@ -109,6 +109,8 @@ class RunConsole(Console):
         # Popped, so that a run that this one starts does not draw a second bar.
         self.in_notebook = bool(os.environ.pop(NOTEBOOK_VARIABLE, "")) and not self._quiet
         self.is_live |= self.in_notebook
+        if quiet:
+            os.environ.setdefault("WANDB_SILENT", "true")  # it prints by itself
         self._is_stopping = is_stopping
         self._rank = rank
         self._detached: list[DetachedStream] = []
