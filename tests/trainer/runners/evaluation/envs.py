@@ -69,6 +69,16 @@ class Walk(gymnasium.Env):
         return self.at, float(self.at[0]), not self.left, False, info
 
 
+class Levels(Walk):
+    """Goes through three levels in turn, whatever the seed."""
+
+    level = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.level = (self.level + 1) % 3
+        return super().reset(seed=self.level)
+
+
 def walks(num_envs):
     return gymnasium.vector.SyncVectorEnv([Walk] * num_envs)
 

@@ -45,6 +45,11 @@ def test_sampled_scores_are_the_same_for_any_copies_and_each_episode_has_its_see
         one, five = (details(runs, runs.run / "Walk.onnx", *more, "--num-envs", n) for n in (1, 5))
         assert one == five and len(one["return"]) == 7 and one["return"] != first["return"]
 
+    shared = runs.run / "Walk.onnx", "--episodes", 2, "--set", "gym_settings.kwargs.noise=global"
+    assert details(runs, *shared, "--num-envs", 1) == details(runs, *shared, "--num-envs", 2)
+    in_turn = details(runs, runs.run / "Walk.onnx", "--episodes", 3, "--env", f"{ENVS}:Levels")
+    assert in_turn["length"] == [length_of(level) for level in (1, 2, 0)]
+
 
 def test_players_give_the_same_scores_and_one_that_crashes_plays_its_seed_again(runs):
     runs.train(runs.config(max_steps=10), "--env", runs.build("aim", "--agents", 2))

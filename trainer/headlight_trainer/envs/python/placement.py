@@ -26,7 +26,9 @@ class Measurement(NamedTuple):
     step_s: float | None  # of one copy; None if it crashed before it was timed
     draws: bool  # it has loaded a graphics library
     is_batched: bool = False
-    copies: int | None = None  # the size of a batch that has its own
+    copies: int | None = (
+        None  # the size of a batch that has its own; 1 if seeds cannot be relied on
+    )
     is_resizable: bool = True  # we can choose another size
     gives_tensors: bool = False
     can_vectorize: bool = False  # its id has a vector entry point with the same spaces

@@ -27,7 +27,12 @@ from headlight_trainer.envs.python.making import (
     open_batch,
 )
 from headlight_trainer.envs.python.placement import EMULATOR_PACKAGES, Measurement
-from headlight_trainer.envs.python.shared_state import random_play, shares_state, uses_global_random
+from headlight_trainer.envs.python.shared_state import (
+    follows_seed,
+    random_play,
+    shares_state,
+    uses_global_random,
+)
 from headlight_trainer.envs.python.sources import find_source
 from headlight_trainer.envs.vector.atari import DECISIONS_PER_S, is_raw_atari
 from headlight_trainer.envs.vector.batch import VectorEnvBatch
@@ -44,6 +49,10 @@ _DEFAULT_COPIES = 8
 _SLOW_MAKING_S, _SLOW_STEP_S = 2.0, 0.02
 _GRAPHICS_LIBRARY = re.compile(r"/lib(GL|GLX|EGL|OSMesa|vulkan)\.so")
 _MIN_MAP_SIDE = 32
+_IGNORES_SEEDS = (
+    "The same seed does not give the same episode here, and copies might repeat each other's. So "
+    "by default one copy plays them all. For more, draw all that is random from self.np_random."
+)
 
 
 def probe(subject: "PythonBackend", seed: int, out: Path, keep: bool = False) -> Any:
@@ -88,6 +97,8 @@ def probe(subject: "PythonBackend", seed: int, out: Path, keep: bool = False) ->
             _save(measured._replace(kept_in=where, copies=made), out)
             stack.pop_all()
             return env
+        if factory.evaluates and not (measured.is_batched or follows_seed(batch, seed)):
+            measured = measured._replace(copies=1, hints=(*measured.hints, _IGNORES_SEEDS))
         if not (measured.is_batched or measured.draws):
             _save(measured := measured._replace(shares_state=None), out)
             if subject.lockstep or not (is_slow or _typical(costs) > _SLOW_STEP_S):

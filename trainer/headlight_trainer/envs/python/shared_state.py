@@ -1,4 +1,4 @@
-"""Finds out whether two copies of an environment disturb each other in one process."""
+"""Finds out whether two copies of an environment disturb each other, and what seeds it."""
 
 import random
 import sys
@@ -88,6 +88,22 @@ def uses_global_random(batch: EnvBatch, seed: int) -> bool:
     except Exception:
         return True
     return next_draws() != untouched
+
+
+def follows_seed(batch: EnvBatch, seed: int) -> bool:
+    """Tell whether a seed gives the same game again, whatever the copy has played since."""
+    try:
+        # Of several lengths, so that a short cycle of levels does not come round each time.
+        first, *others = (_trace(batch, None, seed, _MIN_STEPS + n) for n in range(_REPEATS))
+        return all(
+            np.allclose(rows, other[name][: len(rows)], rtol=1e-3, atol=1e-3)
+            for other in others
+            for name, rows in first.items()
+        )
+    except (KeyError, ValueError):  # other agents played
+        return False
+    except Exception:
+        return True  # it fails by itself, which the evaluation will report
 
 
 def _trace(batch: EnvBatch, other: EnvBatch | None, seed: int, steps: int) -> Trace:

@@ -15,13 +15,14 @@ from headlight_trainer.envs.spec import FRAME_SENSOR, RAW_PREFIX, BehaviorSpec
 from headlight_trainer.envs.steps import Actions, EnvCommand, Steps
 from headlight_trainer.envs.worker.channel import EnvironmentEnded
 from headlight_trainer.runners.evaluation.agents import Agents, RandomActor
-from headlight_trainer.runners.evaluation.referee import MAX_LAUNCHES, Episode, Referee
+from headlight_trainer.runners.evaluation.referee import Episode, Referee
 from headlight_trainer.runners.evaluation.scores import Scores
 from headlight_trainer.runners.evaluation.sources import PolicySource
+from headlight_trainer.utils.cores import own_cores
 from headlight_trainer.utils.limits import MIB
 from headlight_xorg.errors import HeadlightError
 
-_MAX_CHEAP_COPIES, _MIN_BATCH_COPIES = 128, 16
+_CHEAP_COPIES, _MIN_COPIES = 128, 16  # where copies can share processes
 _PLAYER_BYTES = 512 * MIB
 
 
@@ -90,17 +91,18 @@ class Evaluator:
         return {name: scores for name in self.policy_names if (scores := referee.scores(name))}
 
     def _default_copies(self, share_of_cores: float) -> int:
-        backend, trained = self._env_manager.backend, self._config.env_settings.num_envs
+        backend, env = self._env_manager.backend, self._config.env_settings
+        placement = self._config.gym_settings.placement
         info, episodes = backend.env_info, self._settings.episodes
-        if not backend.can_reseed:
-            players = max(trained, affordable_cores(_PLAYER_BYTES) // 2) * share_of_cores
-            limit = min(math.ceil(players), MAX_LAUNCHES) if backend.restartable else 1
-        elif info.is_cheap or info.is_batched:
-            limit = max(trained, _MAX_CHEAP_COPIES if info.is_cheap else _MIN_BATCH_COPIES)
-        elif trained == 1 and ":" in str(self._config.env_settings.env_path):
-            limit = 1  # the user's own code may drive something of which there is only one
-        else:
-            limit = math.ceil(max(trained, 2 * info.cores) * share_of_cores)
+        is_users_own = ":" in str(env.env_path) and not (info.is_cheap or info.is_batched)
+        # The user's own code, trained alone, may drive something of which there is only one.
+        if not backend.restartable or info.copies == 1 or (is_users_own and env.num_envs == 1):
+            return 1
+        usual = 2 * info.cores if backend.can_reseed else affordable_cores(_PLAYER_BYTES) // 2
+        processes = math.ceil(share_of_cores * max(env.num_envs, usual))
+        limit = max(processes, _CHEAP_COPIES if info.is_cheap else _MIN_COPIES)
+        if backend.place(limit, own_cores(), placement).workers > processes:
+            limit = processes
         return math.ceil(episodes / math.ceil(episodes / limit))  # so the last round is full too
 
     def _turn(self, free: set[int]) -> bool:

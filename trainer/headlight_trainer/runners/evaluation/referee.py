@@ -6,9 +6,10 @@ of the games' seeds are scored. So a score depends neither on how many games run
 which end first, which would favor short episodes.
 """
 
+import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +21,7 @@ from headlight_trainer.envs.steps import EPISODE_STARTED, GAME_OVER, Aggregation
 from headlight_trainer.runners.evaluation.scores import Scores, is_success
 from headlight_xorg.errors import HeadlightError
 
-MAX_LAUNCHES = 16  # a launch takes seconds, so more episodes than this share launches
+_MAX_LAUNCHES = 16  # a launch takes seconds, so more episodes than this share launches
 _SEEDS_APART = 100_000  # so that the evaluations of two seeds have no game in common
 _MAX_EPISODES_PER_GAME = 64  # unless more are asked for in all
 _MAX_IDLE_MESSAGES = 2000  # with no step of a scored episode; its agents have vanished by then
@@ -82,15 +83,17 @@ class Referee:
         # By agent key. Each episode samples its actions from a generator of its own.
         self.generators: dict[int, np.random.Generator] = defaultdict(np.random.default_rng)
         self._wanted, self._max_steps = episodes, settings.max_episode_steps
-        self._first_seed = settings.seed * _SEEDS_APART % 2**30
+        self._first_seed = self._next_seed = settings.seed * _SEEDS_APART % 2**30
         self._is_player, self._is_editor = not backend.can_reseed, not backend.restartable
         self._max_per_game = max(episodes, _MAX_EPISODES_PER_GAME)
         # How many of a behavior's episodes a game is to score, and how many it is sure to have.
-        self._share, self._expected, self._max_empty = self._max_per_game, 1, _MAX_EMPTY_GAMES
+        self._share, self._min_yield, self._max_empty = self._max_per_game, 1, _MAX_EMPTY_GAMES
         if self._is_player:
-            launches, self._max_empty = 1 if self._is_editor else MAX_LAUNCHES, _MAX_EMPTY_LAUNCHES
-            self._share = self._expected = math.ceil(episodes / launches)
-        self._games: dict[int, Game] = {}  # by seed, in order
+            launches, self._max_empty = 1 if self._is_editor else _MAX_LAUNCHES, _MAX_EMPTY_LAUNCHES
+            self._share = self._min_yield = math.ceil(episodes / launches)
+        self._scored: dict[str, list[Episode]] = defaultdict(list)  # by behavior
+        self._empty_games = Counter[str]()  # in a row, by behavior
+        self._games: dict[int, Game] = {}  # by seed, from the first that is not over
         self._playing: dict[int, dict[int, Game]] = defaultdict(dict)  # by worker and seed
         self._open: dict[int, Episode] = {}  # by agent key
 
@@ -99,20 +102,23 @@ class Referee:
 
     def assign(self, worker: int, copies: int) -> int | None:
         """Give a free worker up to one game for each copy. Returns the first seed, if any."""
-        missing = max(map(self._missing, self.behaviors))
-        if missing <= 0 or (self._is_editor and self._games):
+        first = self._next_seed
+        missing = max(map(self._missing, filter(self._needs_more, self.behaviors)), default=0)
+        if missing <= 0 or (self._is_editor and first > self._first_seed):
             return None
-        first = self._first_seed + len(self._games)
-        for seed in range(first, first + min(copies, missing)):
+        self._next_seed += min(copies, missing)
+        for seed in range(first, self._next_seed):
             self._games[seed] = self._playing[worker][seed] = Game(seed, worker, self._share)
         return first
 
     def is_done(self) -> bool:
         """Whether no game that is under way can change the scores."""
-        return all(game.is_over for name in self.behaviors for game in self._needed(name))
+        return not (self._games and any(map(self._needs_more, self.behaviors)))
 
     def episodes(self, behavior: str) -> list[Episode]:
-        found = [episode for game in self._needed(behavior) for episode in game.scored(behavior)]
+        """The scored episodes, with those that have ended so far if the user stops early."""
+        later = self._games.values() if self._needs_more(behavior) else ()
+        found = self._scored[behavior] + [each for game in later for each in game.scored(behavior)]
         return found[: self._wanted]
 
     def scores(self, behavior: str) -> Scores:
@@ -130,9 +136,7 @@ class Referee:
         """Take one turn's messages. Returns each entry's scored episode, for each of the steps."""
         for worker in polled.lost_workers:
             self._replay(worker)
-        seeds = {
-            stat.agent: int(stat.value) for stat in polled.stats if stat.tag == EPISODE_STARTED
-        }
+        seeds = {s.agent: int(s.value) for s in polled.stats if s.tag == EPISODE_STARTED}
         ended: dict[int, dict[int, Episode | None]] = defaultdict(dict)  # by worker and key
         found = [self._follow(steps, seeds, ended) for steps in polled.steps]
         for worker, stats in polled.stats_by_worker.items():
@@ -141,9 +145,8 @@ class Referee:
         for worker in polled.workers:
             for game in list(self._playing[worker].values()):
                 game.idle_messages += 1
-                is_full = not game.open and all(
-                    game.counts[b] >= game.share for b in self.behaviors
-                )
+                counts = (game.counts[name] for name in self.behaviors)
+                is_full = not game.open and min(counts) >= game.share
                 if is_full or game.seed in over or game.idle_messages > _MAX_IDLE_MESSAGES:
                     self._finish(game)
         return found
@@ -154,8 +157,8 @@ class Referee:
         seeds: dict[int | None, int],
         ended: dict[int, dict[int, Episode | None]],
     ) -> list[Episode | None]:
-        keys = steps.agent.tolist()
-        for entry in np.flatnonzero(steps.episode_start).tolist():
+        keys, starts = steps.agent.tolist(), np.flatnonzero(steps.episode_start).tolist()
+        for entry in starts:
             if keys[entry] in self._open:  # the key of an agent that vanished
                 self._close(keys[entry], math.nan)
                 self.vanished += 1
@@ -174,7 +177,7 @@ class Referee:
             if episode and episode.length >= self._max_steps and episode.is_open:
                 self._close(key, episode.total)
                 episode.is_cut_off, episode.game.share = True, 0
-        for entry in np.flatnonzero(steps.episode_start).tolist():
+        for entry in starts:
             games = self._playing[int(steps.worker[entry])]
             seed = next(iter(games), -1) if self._is_player else seeds.get(keys[entry], -1)
             if entry >= steps.ended and (game := games.get(seed)):
@@ -210,23 +213,25 @@ class Referee:
             elif episode := ended.get(stat.agent):
                 episode.add(stat)
         for own in by_tag.values():
-            owners = [*ended.values()] or [
-                e for e in self._open.values() if e.game.worker == worker
-            ]
+            under_way = (each for each in self._open.values() if each.game.worker == worker)
+            owners = list(ended.values() or under_way)
             is_paired = len(own) == len(owners)
-            for position, episode in enumerate(owners):
-                for stat in [own[position]] if is_paired else own:
-                    is_shared = stat.aggregation == Aggregation.SUM and not is_paired
-                    if episode:
-                        episode.add(
-                            stat._replace(value=stat.value / len(owners)) if is_shared else stat
-                        )
+            if owners and own[0].aggregation == Aggregation.SUM and not is_paired:
+                own = [stat._replace(value=stat.value / len(owners)) for stat in own]
+            for episode, stat in (zip if is_paired else itertools.product)(owners, own):
+                if episode:
+                    episode.add(stat)
 
     def _finish(self, game: Game) -> None:
         self.vanished += game.open
         self._drop_open_episodes(game)
         game.is_over = True
         del self._playing[game.worker][game.seed]
+        while self._games and (first := next(iter(self._games.values()))).is_over:
+            del self._games[first.seed]
+            for behavior in filter(self._needs_more, self.behaviors):
+                self._scored[behavior] += (found := first.scored(behavior))
+                self._empty_games[behavior] = 0 if found else self._empty_games[behavior] + 1
 
     def _replay(self, worker: int) -> None:
         for seed, game in self._playing[worker].items():
@@ -244,25 +249,16 @@ class Referee:
             for key in [key for key, episode in self._open.items() if episode.game is game]:
                 self._close(key, math.nan)
 
-    def _needed(self, behavior: str) -> Iterator[Game]:
-        """The games, in order, until those that are over hold enough or none can be expected."""
-        found = empty = 0
-        for game in self._games.values():
-            if found >= self._wanted or empty >= self._max_empty:
-                return
-            yield game
-            if game.is_over:
-                found += (count := len(game.scored(behavior)))
-                empty = 0 if count else empty + 1
+    def _needs_more(self, behavior: str) -> bool:
+        is_given_up = self._empty_games[behavior] >= self._max_empty
+        return len(self._scored[behavior]) < self._wanted and not is_given_up
 
     def _missing(self, behavior: str) -> int:
-        """How many more episodes the games so far are expected to leave to be played."""
-        games = list(self._needed(behavior))
-        counts = [
+        """Count the episodes that are neither scored nor expected of the games under way."""
+        expected = sum(
             len(game.scored(behavior))
             if game.is_over
-            else max(game.counts[behavior], self._expected)
-            for game in games
-        ]
-        is_given_up = len(counts) >= self._max_empty and not any(counts[-self._max_empty :])
-        return 0 if is_given_up else self._wanted - sum(counts)
+            else max(game.counts[behavior], self._min_yield)
+            for game in self._games.values()
+        )
+        return self._wanted - len(self._scored[behavior]) - expected
