@@ -83,7 +83,7 @@ def test_damaged_parts_are_left_out_and_bad_paths_are_named(runs):
     events.write_bytes(events.read_bytes()[:-50])
     code, _, warnings = runs.command("report", "ppo", OLD_RUNS / "ppo")
     assert code == 0 and "speed.json cannot be read" in warnings and "timers.json" in warnings
-    assert Page(runs.folder / "report.html").after("results", 2) == ["Toy", "6,000"]
+    assert Page(runs.folder / "report.html").after("results", 2) == ["Toy", "8,000"]
 
     assert "There is no run at nowhere" in runs.command("report", "nowhere").err
     assert "Give --out" in runs.command("report", "ppo", "--out", runs.folder).err
@@ -223,9 +223,17 @@ def test_what_is_no_run_is_skipped_and_what_a_run_lacks_is_named(runs):
     page = Page(runs.folder / "report.html")
     damage, late = page.after("What is missing", 2)
     assert "is damaged" in damage and late == "ppo: Late has no curves."
-    assert page.after("Toy", 1) == ["6,000"]
+    assert page.after("Toy", 1) == ["8,000"]
     assert page.after("PPO_1", 3) == ["Agent", "2,000", "7.000"]
     assert "There is no run at" in runs.command("report", results / "empty").err
+
+
+def test_an_event_file_that_the_run_wrote_and_lost_is_named(runs):
+    run = shutil.copytree(OLD_RUNS.with_name("format-2") / "ppo", runs.run)
+    assert runs.command("report", "ppo").err == ""
+    (events,) = run.glob("CartPole-v1/events.*")
+    events.unlink()
+    assert f"{events.name} is gone" in runs.command("report", "ppo").err
 
 
 def test_release_1s_profile_is_shown(runs):

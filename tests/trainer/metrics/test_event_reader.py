@@ -9,7 +9,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from headlight_trainer.metrics.event_reader import EventReader, joined_curves, missing_spans
+from headlight_trainer.metrics.event_reader import EventReader, joined_curves
 
 
 def records(*events):
@@ -78,10 +78,3 @@ START_AT_21 = Event(step=21, wall_time=100, session_log=SessionLog(status=Sessio
 def test_a_resume_replaces_what_was_logged_after_its_checkpoint(tmp_path, later, joined):
     first = read(tmp_path / "z", records(*points([10, 20, 30])))
     assert joined_curves([read(tmp_path / "a", records(*later)), first]) == {"return": joined}
-
-
-def test_the_steps_of_lost_files_are_named(tmp_path):
-    spans = {"a": range(110, 210, 10), "b": range(200, 310, 10), "c": range(510, 610, 10)}
-    files = [read(tmp_path / name, records(*points(steps))) for name, steps in spans.items()]
-    assert list(missing_spans(files, 900, 10)) == [(0, 110), (300, 510), (600, 900)]
-    assert list(missing_spans(files[:2], 305, 100)) == []

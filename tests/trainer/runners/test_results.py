@@ -55,6 +55,7 @@ def test_the_official_layout_and_tags(runs):
     )
     assert set(events.Tags()["scalars"]) == {
         *("Environment/Cumulative Reward", "Environment/Episode Length"),
+        "Environment/Last Tenth Return",
         *("Losses/Policy Loss", "Losses/Value Loss", *(f"Policy/{name}" for name in policy)),
     }
     returns = [(each.step, each.value) for each in events.Scalars("Environment/Cumulative Reward")]

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from pathlib import Path
 
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
@@ -84,17 +83,3 @@ def _replaces_from(file: EventReader, tag: str) -> float:
     if file.resumed_at is not None:
         return file.resumed_at
     return file.curves[tag][0][0] if tag in file.curves else math.inf
-
-
-def missing_spans(
-    files: Sequence[EventReader], last_step: int, summary_freq: int
-) -> Iterator[tuple[int, int]]:
-    """Yield the spans of steps, up to `last_step` or the last file, whose own files are gone."""
-    logged = [sorted({s for curve in file.curves.values() for s, _ in curve}) for file in files]
-    logged = sorted(filter(None, logged))
-    usual = max([summary_freq, *(b - a for steps in logged for a, b in pairwise(steps))])
-    reached = 0
-    for steps in [*logged, [last_step]]:
-        if usual and steps[0] - reached > 2 * usual:
-            yield reached, steps[0]
-        reached = max(reached, steps[-1])

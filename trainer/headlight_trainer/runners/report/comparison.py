@@ -1,6 +1,6 @@
 """Draws the curves of several groups of runs, each group in one color throughout."""
 
-import colorsys
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
@@ -35,7 +35,7 @@ class Comparison:
         crowded = (ranking for ranking in self.rankings if len(ranking.groups) > len(_COLORS))
         gray = {group for ranking in crowded for group in ranking.groups[_LEADERS:]}
         self.leaders = [group for group in self.groups if group not in gray]
-        self._colors = {group: _color(position) for position, group in enumerate(self.leaders)}
+        self._colors = dict(zip(self.leaders, itertools.cycle(_COLORS)))
         self._behaviors = list(dict.fromkeys(name for run in runs for name in run.curves))
 
     def label(self, group: Group, text: str | None = None) -> Element:
@@ -86,11 +86,3 @@ class Comparison:
 def _small_chart(title: str, series: Sequence[Series]) -> Element:
     picture = image(chart_png(series, *_SMALL), "png", title)
     return tag("figure", tag("figcaption", title), picture, class_="chart")
-
-
-def _color(position: int) -> str:
-    if position < len(_COLORS):
-        return _COLORS[position]
-    # Steps of the golden ratio keep any number of hues apart.
-    rgb = colorsys.hls_to_rgb(position * 0.618 % 1, 0.5, 0.55)
-    return "#" + bytes(round(255 * part) for part in rgb).hex()

@@ -12,12 +12,12 @@ from typing import Any
 import yaml
 from google.protobuf.message import DecodeError
 
-from headlight_trainer.checkpoints.layout import CLIP, LOGS, STATUS
+from headlight_trainer.checkpoints.layout import CLIP, LOGS, STATUS, read_manifest
 from headlight_trainer.checkpoints.location import Location, is_event_file, locate
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.metrics import tags
 from headlight_trainer.metrics.curves import Curve
-from headlight_trainer.metrics.event_reader import EventReader, joined_curves, missing_spans
+from headlight_trainer.metrics.event_reader import EventReader, joined_curves
 from headlight_trainer.profiling.profile import PROFILE, SpeedProfile
 from headlight_trainer.profiling.usage import ACTIVITIES, Usage
 from headlight_trainer.runners.report.scores import Measure
@@ -46,11 +46,13 @@ class Run:
     profile: SpeedProfile | None = None
     usage: Usage | None = None  # since its latest start
     seconds: float = 0.0  # of training, over all of its starts
+    saved_steps: dict[str, int] = field(default_factory=dict)  # of each last checkpoint, or 0
     finished: list[str] = field(default_factory=list)  # behaviors, if only by an early stop
     problems: list[str] = field(default_factory=list)  # sentences that say what is missing
 
     def last_step(self, behavior: str) -> int:
-        return max((curve[-1][0] for curve in self.curves.get(behavior, {}).values()), default=0)
+        logged = (curve[-1][0] for curve in self.curves.get(behavior, {}).values())
+        return max([self.saved_steps.get(behavior, 0), *logged])
 
     def count(self, behavior: str, key: str) -> int:
         """Return a whole number from a behavior's settings, or 0 if it is not known."""
@@ -145,6 +147,7 @@ class RunReader:
             values = yaml.load(file.read_bytes(), yaml.CSafeLoader)
             run.config = flat_config(redacted(values))
             run.hashes = {key: hash(value) for key, value in flat_config(values).items()}
+        self._read_status(run)
         self._read_curves(run, [file for file in files if is_event_file(file.name)])
         for clip in (file for file in files if not is_event_file(file.name)):
             with self._unless_damaged(run, clip):
@@ -175,25 +178,24 @@ class RunReader:
         timed = by_folder.get(LOGS) or next(iter(by_folder.values()), [])
         run.seconds = sum(max(0.0, file.last_time - file.first_time) for file in timed)
         run.speed_curves = joined_curves(by_folder.pop(LOGS, []))
-        saved_steps = self._saved_steps(run)
-        for behavior in sorted({*by_folder, *saved_steps}):
-            files, curves = by_folder[behavior], joined_curves(by_folder[behavior])
-            run.curves[behavior] = _with_total_return(curves)
-            run.problems += _gaps(run, behavior, files, saved_steps.get(behavior, 0))
+        for behavior in sorted({*by_folder, *run.saved_steps}):
+            run.curves[behavior] = _with_total_return(joined_curves(by_folder[behavior]))
+            if not run.curves[behavior]:
+                run.problems.append(f"{behavior} has no curves.")
         if not run.curves:
             run.problems.append("It has no curves and no checkpoints.")
+        for name in sorted(read_manifest(self.path) or ()):
+            if is_event_file(Path(name).name) and not (self.path / name).exists():
+                run.problems.append(f"{name} is gone, and so are its points.")
 
-    def _saved_steps(self, run: Run) -> dict[str, int]:
-        """The step of each behavior's last checkpoint, or 0 where that is not known."""
-        checkpoints = self.path.glob("[!.]*/checkpoint.pt")
-        steps = {checkpoint.parent.name: 0 for checkpoint in checkpoints}
+    def _read_status(self, run: Run) -> None:
+        run.saved_steps = {file.parent.name: 0 for file in self.path.glob("[!.]*/checkpoint.pt")}
         with self._unless_damaged(run, self.path / STATUS) as file:
             for behavior, status in json.loads(file.read_bytes()).items():
                 run.finished += status.get("finished", [])
                 for saved in [*status.get("checkpoints", ()), status.get("final_checkpoint")]:
                     if saved:
-                        steps[behavior] = int(saved["steps"])
-        return steps
+                        run.saved_steps[behavior] = int(saved["steps"])
 
     @contextlib.contextmanager
     def _unless_damaged(self, run: Run, file: Path) -> Iterator[Path]:
@@ -212,21 +214,6 @@ def _with_total_return(logged: Mapping[str, Curve]) -> dict[str, Curve]:
         curves[f"{tags.RETURN} (own)"] = own
         curves[tags.RETURN] = [(step, value + shared.get(step, 0)) for step, value in own]
     return curves
-
-
-def _gaps(run: Run, behavior: str, files: Sequence[EventReader], saved_step: int) -> Iterator[str]:
-    if not run.curves[behavior]:
-        reached = f", although it reached step {saved_step:,}" if saved_step else ""
-        yield f"{behavior} has no curves{reached}."
-        return
-    for first, last in missing_spans(files, saved_step, run.count(behavior, "summary_freq")):
-        yield f"{behavior} has no curves from step {first:,} to step {last:,}."
-    logged = max(curve[-1][0] for file in files for curve in file.curves.values())
-    if logged > run.last_step(behavior):
-        yield (
-            f"{behavior} had reached step {logged:,} when it was started again from an earlier "
-            "step. The curves follow the later start."
-        )
 
 
 def _flattened(value: Any, key: str) -> Iterator[tuple[str, str]]:
