@@ -35,13 +35,13 @@ _MAX_PNG_PIXELS = 160 * 160  # larger pictures go as JPEG, which is quicker to w
 
 
 class RunView:
-    """Makes the parts for one run. All of them together may take 1.1% of one core."""
+    """Makes the parts for one run. All of them together may take 1.5% of one core."""
 
     def __init__(self, folder: Path) -> None:
         self.live: LiveRun | None = None
         self.pictures = Paced(self._pictures, min_s=0.2, share=0.006)
         self.figures = Paced(self._figures, min_s=1.0, share=0.0015)
-        self.saved = Paced(self._saved, min_s=2.0, share=0.0035)
+        self.saved = Paced(self._saved, min_s=2.0, share=0.0075)
         self._reader = RunReader(folder)
         self._last_saved: tuple[object, Parts] = (None, {})
 
