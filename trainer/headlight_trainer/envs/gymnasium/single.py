@@ -99,7 +99,7 @@ class SingleEnvBatch(EnvBatch):
         frame = check_frame(env, env.render()) if factory.renders else None
         behavior = BehaviorWriter(factory.behavior, self._space_codec, factory, frame=frame)
         # Such wrappers end an episode at a lost life long before the first game is reported.
-        if self._lives[0] is not None:
+        if self._lives[0] is not None or has_layer(env, "EpisodicLifeEnv"):
             behavior.scorekeeper.reports_episodes |= has_layer(env, *_EPISODE_RECORDERS)
         return behavior
 
