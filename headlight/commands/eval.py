@@ -1,8 +1,11 @@
 """Play seeded episodes with saved policies, and print their returns, lengths and other numbers."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -61,7 +64,7 @@ def main(argv: Sequence[str]) -> int:
     from headlight_trainer.runners.evaluate import evaluate
 
     display = DisplayChoice(options.display, options.gpus, options.require_gpu)
-    with StopRequest() as stop:
+    with StopRequest() as stop, _stdout_to_stderr():
         results = evaluate(options.runs, config_from(options), display, stop)
     is_one = len(options.runs) == 1
     if options.json or options.details:
@@ -79,6 +82,19 @@ def main(argv: Sequence[str]) -> int:
     return stop.exit_code
 
 
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep what an environment prints, from Python or from C, out of the results."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def _lines(scores: Scores) -> Iterator[str]:
     summary = scores.summary()
     yield (
@@ -90,10 +106,10 @@ def _lines(scores: Scores) -> Iterator[str]:
         if name != "success" and each["values"] is summary.get("success", {}).get("values"):
             continue
         line = f"{name:<{width}}  mean {each['mean']:.4g}"
-        if "interval" in each and name != "length":
+        if "interval" in each and name not in ("return", "length"):
             low, high = each["interval"]
             line = f"{name:<{width}}  rate {each['mean']:.1%}, 95% interval {low:.1%} to {high:.1%}"
         elif each["stderr"] is not None:
-            line += f", standard error {each['stderr']:.2g}"
+            line += f", standard error {each['stderr']:.3g}"
         count = len(each["values"])
         yield line if count == len(scores) else f"{line} (in {count} episodes)"
