@@ -1,6 +1,8 @@
 """The `headlight` command."""
 
+import atexit
 import difflib
+import gc
 import importlib
 import io
 import os
@@ -38,6 +40,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     _prepare_streams()
+    atexit.register(gc.freeze)  # or Python scans all of torch's objects as it ends
     try:
         return _run(list(sys.argv[1:] if argv is None else argv) or ["--help"])
     except HeadlightError as error:

@@ -5,6 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from headlight_trainer.utils.console import Console
+from headlight_trainer.utils.imports import garbage_collection_paused
+
 
 def make_parser() -> argparse.ArgumentParser:
     """Return the parser of `headlight export`."""
@@ -28,9 +31,8 @@ def main(argv: Sequence[str]) -> int:
     """Run `headlight export`."""
     options = make_parser().parse_args(argv)
 
-    # After --help, since these import torch.
-    from headlight_trainer.runners.export import export
-    from headlight_trainer.utils.console import Console
+    with garbage_collection_paused():  # after --help, since this imports torch
+        from headlight_trainer.runners.export import export
 
     export(options.run, options.out, options.unity_package, Console())
     return 0

@@ -12,7 +12,12 @@ import numpy as np
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.envs.steps import Actions
 from headlight_trainer.models.actor import Actor, Generators, best_of_branches, draw
-from headlight_trainer.models.onnx.metadata import CONVENTIONS_KEY, read_model, recorded_spec
+from headlight_trainer.models.onnx.metadata import (
+    CONVENTIONS_KEY,
+    message_types,
+    read_model,
+    recorded_spec,
+)
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
@@ -127,24 +132,25 @@ def _take_noise_as_inputs(graph: "GraphProto") -> tuple[list[str], list[str]]:
 
     Returns the new inputs: those for normal noise, and those for each branch's Gumbel noise.
     """
-    from onnx import TensorProto, helper
-
-    normal, gumbel, nodes = list[str](), list[str](), []
-    for node in graph.node:
-        name = f"noise_{len(normal) + len(gumbel)}"
+    types = message_types()
+    normal, gumbel = list[str](), list[str]()
+    for position, node in reversed(list(enumerate(graph.node))):
+        name = f"noise_{position}"
         if node.op_type == "RandomNormalLike" and not node.output[0].startswith("encoder/"):
             normal.append(name)
-            nodes.append(helper.make_node("Identity", [name], node.output))
+            node.CopyFrom(types.NodeProto(op_type="Identity", input=[name], output=node.output))
         elif node.op_type == "Multinomial":
-            gumbel.append(name)
-            nodes.append(helper.make_node("Add", [node.input[0], name], [f"{name}_scores"]))
-            nodes.append(helper.make_node("ArgMax", [f"{name}_scores"], node.output, axis=1))
-        else:
-            nodes.append(node)
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+            gumbel.insert(0, name)
+            add = types.NodeProto(op_type="Add", input=[*node.input, name], output=[f"{name}_sum"])
+            axis = [{"name": "axis", "type": "INT", "i": 1}]
+            node.CopyFrom(
+                types.NodeProto(
+                    op_type="ArgMax", input=add.output, output=node.output, attribute=axis
+                )
+            )
+            graph.node.insert(position, add)
     for name in normal + gumbel:
-        graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]))
+        graph.input.add(name=name).type.tensor_type.elem_type = types.TensorProto.FLOAT
     return normal, gumbel
 
 

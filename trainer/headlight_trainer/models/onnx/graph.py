@@ -1,12 +1,12 @@
 """A builder for ONNX graphs."""
 
-import importlib.util
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
+
+from headlight_trainer.models.onnx.metadata import message_types
 
 # What Unity's own models use, and so what every version of its importer reads.
 OPSET, IR_VERSION = 9, 4
@@ -14,21 +14,6 @@ BATCH, PRODUCER = "batch", "headlight"
 FLOAT, INT64 = 1, 7
 
 Value = str | float | np.ndarray | Tensor
-
-
-def _message_types() -> Any:
-    """onnx's generated module by itself, since the whole package takes a second to import."""
-    package = importlib.util.find_spec("onnx")
-    path = Path(str(package and package.origin)).with_name("onnx_ml_pb2.py")
-    spec = importlib.util.spec_from_file_location("headlight_onnx_pb2", path)
-    if not (path.is_file() and spec and spec.loader):
-        return importlib.import_module("onnx")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-_onnx = _message_types()
 
 
 def _typed(name: str, kind: int, shape: Sequence[int | str]) -> dict[str, Any]:
@@ -49,7 +34,7 @@ class Graph:
 
     def __init__(self) -> None:
         opsets = [{"domain": "", "version": OPSET}]
-        self._model = _onnx.ModelProto(
+        self._model = message_types().ModelProto(
             ir_version=IR_VERSION, opset_import=opsets, producer_name=PRODUCER
         )
         self._graph = self._model.graph

@@ -1,6 +1,8 @@
 """What a model says about its own inputs and outputs. docs/onnx.md states the conventions."""
 
 import dataclasses
+import functools
+import importlib.util
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -44,17 +46,30 @@ def spec_from_dict(plain: dict[str, Any]) -> BehaviorSpec:
     return BehaviorSpec(**fields)
 
 
+@functools.cache
+def message_types() -> Any:
+    """Load onnx's generated module by itself, since the whole package takes a second to import."""
+    package = importlib.util.find_spec("onnx")
+    path = Path(str(package and package.origin)).with_name("onnx_ml_pb2.py")
+    spec = importlib.util.spec_from_file_location("headlight_onnx_pb2", path)
+    if not (path.is_file() and spec and spec.loader):
+        return importlib.import_module("onnx")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def read_model(path: Path) -> "ModelProto":
     """The ONNX model at `path`, without any weights that it keeps in other files."""
-    import onnx
     from google.protobuf.message import DecodeError
 
+    model: ModelProto = message_types().ModelProto()
     try:
-        model = onnx.load_from_string(path.read_bytes())
+        model.ParseFromString(path.read_bytes())
     except OSError as error:
         raise HeadlightError(f"Cannot read {path}: {error.strerror}.") from None
     except DecodeError:
-        model = onnx.ModelProto()
+        model.Clear()
     if not model.graph.node or not model.opset_import:
         raise HeadlightError(f"{path} is cut off, or not an ONNX model. Export it again.")
     return model

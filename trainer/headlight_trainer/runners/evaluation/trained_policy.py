@@ -9,16 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from headlight_trainer.config.env_names import is_gym_id
-from headlight_trainer.config.resolve import Request
-from headlight_trainer.config.stored import read_stored
 from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
-from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.wrappers import restore_wrapper_state
 from headlight_trainer.envs.spec import BehaviorSpec
-from headlight_trainer.envs.worker.shared_buffer import SharedBuffer
-from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_trainer.models.actor import Actor, ActorState
 from headlight_trainer.runners.evaluation.sources import open_source
 from headlight_xorg.errors import HeadlightError
@@ -112,11 +106,18 @@ def load(
 
 def _spec_of_environment(stored: Path | None) -> BehaviorSpec | None:
     """Runs of format 1 did not save their spaces, so their Gymnasium environment is asked."""
+    # Imported here, so that loading any other policy does not wait for them.
+    from headlight_trainer.config.env_names import is_gym_id
+    from headlight_trainer.config.resolve import Request
+    from headlight_trainer.config.stored import read_stored
+    from headlight_trainer.envs.gymnasium.factory import EnvFactory
+    from headlight_trainer.envs.python.making import open_batch
+    from headlight_trainer.envs.worker.shared_buffer import SharedBuffer
+    from headlight_trainer.envs.worker.step_writer import StepWriter
+
     env = stored and read_stored(stored).get(("env_settings", "env_path"))
     if not (env and is_gym_id(str(env))):
         return None
-    from headlight_trainer.envs.python.making import open_batch
-
     options = Request(stored).resolve().gym_settings.model_dump()
     factory = EnvFactory(str(env), options, saved_spaces={"": {}}, seeds_globals=False)
     try:
