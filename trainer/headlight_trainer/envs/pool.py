@@ -196,8 +196,11 @@ class WorkerPool:
         self._games[worker] = command
         if worker in self._unanswered and self._backend.can_reseed:
             self._unsent_commands[worker] = command._replace(reset=True)
-        else:
-            self.replace_worker(worker)
+            return
+        if worker in self._unanswered:  # players write their recordings as they quit
+            self._transport.ask_to_quit(worker)
+            self._remove(worker, _HURRIED_QUIT_S + _EXIT_S)
+        self.replace_worker(worker)
 
     def send(self, decisions: Iterable[tuple[Steps, Actions]], hold: Iterable[int] = ()) -> None:
         """Answer each worker that has delivered. Those in `hold` wait for a later call."""

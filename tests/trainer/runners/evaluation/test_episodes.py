@@ -55,9 +55,12 @@ def test_players_give_the_same_scores_and_one_that_crashes_plays_its_seed_again(
     runs.train(runs.config(max_steps=10), "--env", runs.build("aim", "--agents", 2))
     flags = runs.run / "Toy.onnx", "--episodes", 4, "--sample", "--num-envs"
     crash = "--env-args", "--fault", "crash", "--at", 1, "--once", runs.folder / "crashed"
-    returns = details(runs, *flags, 1)["return"]
+    # The second launch finds the file only if the first has quit in order.
+    quitting = runs.build("aim", "--agents", 2, "--quit-file", "quit", name="Quit.x86_64")
+    quitting.write_text(quitting.read_text().replace("\n", "\n[ -e quit ] && touch again\n", 1))
+    returns = details(runs, *flags, 1, "--env", quitting)["return"]
     assert len(set(returns)) == 4 and details(runs, *flags, 2, *crash)["return"] == returns
-    assert (runs.folder / "crashed").exists()
+    assert (runs.folder / "crashed").exists() and (runs.folder / "again").exists()
 
 
 def test_an_agent_that_never_comes_back_is_left_out(runs, monkeypatch):
