@@ -14,6 +14,7 @@ from headlight_trainer.envs.gymnasium.parameters import layers_of
 from headlight_xorg.errors import HeadlightError
 
 _LIBRARIES = ("gymnasium", "headlight_trainer", "shimmy", "numpy")
+_NUMBERS = (float, int, np.floating, np.integer)
 _INTERFACE = (
     "reset(self, *, seed=None, options=None) must return (observation, info), and "
     "step(self, action) must return (observation, reward, terminated, truncated, info)."
@@ -30,7 +31,7 @@ def check_reset(env: Any, result: Any) -> tuple[Any, dict[str, Any]]:
 def check_reward(env: Any, reward: Any) -> float:
     """Return the reward as a float. An array of one value counts as that value."""
     try:
-        return reward if isinstance(reward, int | float) else float(to_numpy(reward).item())
+        return float(reward) if isinstance(reward, _NUMBERS) else float(to_numpy(reward).item())
     except (TypeError, ValueError):
         raise _mistake(env, "step", reward, "one number as the reward, on every path") from None
 

@@ -95,7 +95,7 @@ class Leaf:
         if is_tensor(values[0]):
             values = [to_numpy(value) for value in values]
         elif len(values) == 1 and type(values[0]) is np.ndarray:
-            values = values[0][None]  # with no copy
+            return self._checked(values[0][None], 1)  # with no copy
         return self._checked(values, len(values))
 
     def of_batch(self, obs: Any, count: int) -> Any:

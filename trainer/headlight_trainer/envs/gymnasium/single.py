@@ -84,7 +84,8 @@ class SingleEnvBatch(EnvBatch):
         behavior = self._behavior
         batches = [leaf.collect(obs) for leaf in behavior.codec.leaves]
         steps = behavior.write(writer, behavior.spec.name, ids, batches, rewards, endings)
-        behavior.write_masks(steps, masks)
+        if self._takes_masks:
+            behavior.write_masks(steps, masks)
         if self.factory.renders:
             steps.obs[-1][:] = [check_frame(self.envs[at], self.envs[at].render()) for at in ids]
         return [steps]
