@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from headlight_trainer.algorithms.batches import Batch
     from headlight_trainer.algorithms.off_policy import OffPolicyAlgorithm
     from headlight_trainer.algorithms.on_policy import OnPolicyAlgorithm
-    from headlight_trainer.algorithms.ppo.ppo import PPO
+    from headlight_trainer.algorithms.ppo import PPO
     from headlight_trainer.envs.adapters.make import make_parallel, make_vec
     from headlight_trainer.envs.unity.side_channels import (
         IncomingMessage,
@@ -46,7 +46,7 @@ _MODULE_OF = {
     "Algorithm": "algorithms.base",
     "OnPolicyAlgorithm": "algorithms.on_policy",
     "OffPolicyAlgorithm": "algorithms.off_policy",
-    "PPO": "algorithms.ppo.ppo",
+    "PPO": "algorithms.ppo",
     "Batch": "algorithms.batches",
     "Backbone": "models.backbone",
     "PolicyHead": "models.heads",

@@ -35,4 +35,4 @@ def one_core_for_each_test_worker():
         from headlight_trainer.compute import threads
 
         torch.set_num_threads(1)
-        threads.most_threads = lambda: 1
+        threads.max_threads = lambda: 1

@@ -85,33 +85,6 @@ def test_unchanged_weights_give_the_acting_probabilities_even_after_a_clear(sens
     torch.testing.assert_close(log_prob, batch.log_prob, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("network", "hyper"),
-    [
-        ({}, {}),
-        ({"activation": "tanh"}, {"shared_critic": True, "value_weight": 0.2}),
-        ({"activation": "relu", "hidden_units": [16, 8, 12]}, {"joint_ratio": True}),
-        ({"activation": "elu", "critic": {"hidden_units": [7]}}, {"init_std": 0.5}),
-    ],
-)
-@pytest.mark.parametrize(("continuous", "branches"), [(2, ()), (0, (3,)), (2, (2, 4, 3))])
-def test_the_hand_derived_gradient_is_autograds(continuous, branches, network, hyper):
-    spec = BehaviorSpec("Agent", VECTORS, continuous, branches)
-    signals = {"extrinsic": {}, "rnd": {}} if continuous and branches else {}
-    network, hyper = network | {"normalize": True}, hyper | {"beta": 0.3}
-    behavior = behavior_of(spec, network, hyper, reward_signals=signals)
-    algorithm, optimizer = behavior.algorithm, behavior.algorithm.optimizer
-    collect(behavior, 80)
-    optimizer.weights += 0.1 * torch.randn_like(optimizer.weights)  # so that some ratios clip
-    given = algorithm, first_batch(algorithm), targets_of(algorithm)
-    assert algorithm._dense_gradient
-    losses, gradient = gradient_of(*given)
-    algorithm._dense_gradient = None
-    reference, _ = gradient_of(*given)
-    assert losses == pytest.approx(reference, rel=1e-4)
-    torch.testing.assert_close(gradient, optimizer.gradient, rtol=1e-3, atol=1e-5)
-
-
 @pytest.mark.parametrize(("trainer", "shared"), [("ppo", False), ("ppo", True), ("poca", False)])
 def test_the_critics_memory_gives_the_same_values_in_bulk_and_in_sequences(trainer, shared):
     spec, hyper = BehaviorSpec("Agent", VECTORS, 1), {"shared_critic": shared}

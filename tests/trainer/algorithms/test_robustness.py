@@ -99,7 +99,7 @@ def test_a_users_encoder_may_hold_any_layers(trainer):
     behavior = behavior_of(spec_for(trainer), AWKWARD, hyper, trainer_type=trainer)
     algorithm, encoder = behavior.algorithm, behavior.policy.backbone.encoders[0].module
     before = {name: tensor.clone() for name, tensor in encoder.state_dict().items()}
-    assert behavior.policy.dense is None and before["layers.0.num_batches_tracked"] == 0
+    assert before["layers.0.num_batches_tracked"] == 0
     for _ in range(2):
         collect(behavior)
         list(behavior.learn())
@@ -109,14 +109,6 @@ def test_a_users_encoder_may_hold_any_layers(trainer):
         torch.testing.assert_close(
             algorithm.target["backbone"].state_dict(), behavior.policy.backbone.state_dict()
         )
-
-
-@pytest.mark.parametrize(
-    "network",
-    [{"layer_norm": True}, {"activation": "gelu"}, {"critic": {"layer_norm": True}}, AWKWARD],
-)
-def test_the_hand_derived_gradient_steps_aside_for_other_layers(network):
-    assert behavior_of(VECTOR_SPEC, network).algorithm._dense_gradient is None
 
 
 @pytest.mark.parametrize("memory", [None, MEMORY])

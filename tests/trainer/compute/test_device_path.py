@@ -8,7 +8,6 @@ import torch
 
 from headlight_trainer.algorithms import base, cloning
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
-from headlight_trainer.models import precision
 from headlight_trainer.rewards import gail
 from headlight_trainer.storage.rollout_buffer import RolloutBuffer
 from tests.support import make_steps, random_obs
@@ -173,8 +172,6 @@ def test_every_learner_updates_on_cuda_with_no_path_falling_back(trainer, memory
     behavior.algorithm.overlaps, before = overlaps, weights_of(behavior)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "No CUDA graph|Pinned memory|The image encoder")
-        if precision.has_bfloat16(behavior.policy.device):
-            precision.reduce_precision(behavior.algorithm.networks(), behavior.policy.device)
         algorithm = train(behavior, 5)
     assert behavior.checkpoint().to_bytes() and not weights_of(behavior).equal(before)
     assert weights_of(behavior).isfinite().all() and behavior.buffer["obs_0"].is_cuda

@@ -7,10 +7,8 @@ from headlight_trainer.compute import devices, fast_paths
 from headlight_trainer.compute.cuda_graphs import GraphedFunction
 from headlight_trainer.config.device import TorchSettings
 from headlight_trainer.envs.spec import BehaviorSpec
-from headlight_trainer.models import precision
 from headlight_xorg.errors import HeadlightError
 from tests.trainer.algorithms.test_algorithms import (
-    CAMERA,
     VECTORS,
     behavior_of,
     collect,
@@ -19,14 +17,12 @@ from tests.trainer.algorithms.test_algorithms import (
 CPU = torch.device("cpu")
 
 
-def test_the_switches_turn_the_cpus_fast_paths_off(monkeypatch):
-    spec = BehaviorSpec("Agent", VECTORS, 1)
-    assert behavior_of(spec).algorithm._dense_gradient
-    off = TorchSettings(numpy_path=False, bfloat16=False, cuda_graphs=False)
-    monkeypatch.setattr(fast_paths, "_settings", off)
-    behavior = behavior_of(spec)
-    assert behavior.policy.dense is None and behavior.algorithm._dense_gradient is None
-    assert not precision.has_bfloat16(torch.device("cuda"))
+def test_the_switches_turn_the_fast_paths_off(monkeypatch):
+    monkeypatch.setattr(fast_paths, "_settings", TorchSettings())
+    for tf32 in (True, False):
+        fast_paths.configure(TorchSettings(bfloat16=False, cuda_graphs=False, tf32=tf32))
+        assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == tf32
+    assert not fast_paths.uses_bfloat16(torch.device("cuda"))
     assert GraphedFunction("sums", dict, torch.device("cuda"), "acting").recorder is None
 
 
@@ -56,23 +52,3 @@ def test_running_out_of_gpu_memory_says_what_to_lower(error, monkeypatch):
     monkeypatch.setattr(behavior.algorithm.optimizer, "step", fail)
     with pytest.raises(HeadlightError, match=r"GPU ran out of memory for 'Agent'.*batch_size"):
         list(behavior.learn())
-
-
-def test_bfloat16_is_taken_only_if_it_is_close_and_faster(monkeypatch):
-    behavior = behavior_of(BehaviorSpec("Agent", (CAMERA,), 1))
-    networks, encoder = (
-        behavior.algorithm.networks(),
-        behavior.algorithm.critic["backbone"].encoders[0],
-    )
-    monkeypatch.setattr(precision, "_LEAST_GAIN", 1e9)
-    precision.reduce_precision(networks, CPU)
-    assert not encoder.in_bfloat16
-    monkeypatch.setattr(precision, "_LEAST_GAIN", 0)
-    precision.reduce_precision(networks, CPU)
-    collect(behavior)
-    list(behavior.learn())
-    assert encoder.in_bfloat16 and behavior.algorithm.optimizer.gradient.norm() > 0
-    monkeypatch.setattr(precision, "_TOLERANCE", 1e-6)
-    with pytest.warns(UserWarning, match="stays in float32"):
-        precision.reduce_precision(networks, CPU)
-    assert not encoder.in_bfloat16

@@ -19,7 +19,8 @@ def test_bytes_give_what_their_floats_give(kind):
     for images in (frames, frames / 255):
         output = encoders([images])
         results.append([output, *torch.autograd.grad(output.sum(), list(encoders.parameters()))])
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
+    # By their norms, since rounding can take a unit across the edge of its ReLU.
+    assert all((a - b).norm() < 0.01 * b.norm() + 1e-5 for a, b in zip(*results, strict=True))
 
 
 @pytest.mark.parametrize("kind", ["simple", "nature_cnn", "small", "match3", "fully_connected"])
@@ -28,7 +29,7 @@ def test_bfloat16_follows_float32_on_images_of_odd_sizes(kind):
     side = SMALLEST_SIDE[kind]
     encoder = image_encoder(Sensor("camera", (side + 7, side + 2, 3), "uint8"), kind, 16)
     place(encoder, torch.device("cpu"))
-    images, results = torch.randn(4, *encoder.shape).permute(0, 3, 1, 2), []
+    images, results = torch.randn(4, side + 7, side + 2, 3).permute(0, 3, 1, 2), []
     first = next(encoder.parameters())
     for encoder.in_bfloat16 in (False, True):
         output = encoder(images)

@@ -147,20 +147,18 @@ def test_a_model_is_for_the_players_package_and_says_what_it_takes():
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
-def test_onnx_torch_and_numpy_sample_from_one_distribution(trainer):
+def test_onnx_and_torch_sample_from_one_distribution(trainer):
     policy = policy_of(BehaviorSpec("Agent", (Sensor("v", (2,)),), 1, (4,)), trainer)
     count = 20_000
     given = [np.ones((count, 2), "f4")], np.tile([True, False, True, True], (count, 1))
     given += (np.zeros((count, 0), "f4"),)
     outputs, in_torch = run(export_onnx(policy), *given), policy.act(*given)
-    policy.use_numpy_path()
-    for decision in (in_torch, policy.act(*given)):
-        for statistic in (np.mean, np.std):
-            expected = statistic(decision.sent_continuous)
-            assert statistic(outputs["continuous_actions"]) == pytest.approx(expected, abs=0.03)
-        probs = np.bincount(outputs["discrete_actions"][:, 0]) / count
-        assert probs == pytest.approx(np.bincount(decision.discrete[:, 0]) / count, abs=0.03)
-        assert probs[1] == 0 and 1 not in decision.discrete
+    for statistic in (np.mean, np.std):
+        expected = statistic(in_torch.sent_continuous)
+        assert statistic(outputs["continuous_actions"]) == pytest.approx(expected, abs=0.03)
+    probs = np.bincount(outputs["discrete_actions"][:, 0]) / count
+    assert probs == pytest.approx(np.bincount(in_torch.discrete[:, 0]) / count, abs=0.03)
+    assert probs[1] == 0 and 1 not in in_torch.discrete
 
 
 @pytest.mark.parametrize("bins", [None, 21])
@@ -181,8 +179,7 @@ def test_dqn_draws_at_its_temperature_or_lower_where_its_values_are_close(bins, 
     policy.head.temperature = share * deviation
     expected = (values / (min(share, 0.4) * deviation)).softmax(-1).numpy()
     outputs, in_torch = run(export_onnx(policy), *given), policy.act(*given)
-    policy.use_numpy_path()
-    for drawn in (outputs["discrete_actions"], in_torch.discrete, policy.act(*given).discrete):
+    for drawn in (outputs["discrete_actions"], in_torch.discrete):
         shares = np.bincount(drawn[:, 0], minlength=4) / count
         assert shares == pytest.approx(expected, abs=0.01)
         assert shares[1] == 0 and shares.max() < 0.9 and drawn[:, 1].all()

@@ -81,10 +81,6 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
             buffer.compress_frames(is_memory_full)
         return buffer
 
-    def finish_setup(self) -> None:
-        super().finish_setup()
-        self.policy.use_numpy_path()
-
     def advance_to(self, step: int) -> None:
         if self._first_step is None:
             self._first_step = step

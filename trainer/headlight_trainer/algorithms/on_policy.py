@@ -77,7 +77,6 @@ class OnPolicyAlgorithm(OnPolicyTraits, Algorithm):
         self.buffer.add_column("returns", (len(self.signal_names),), "float32")
         self._logged: dict[str, list[float]] = defaultdict(list)  # by the update under way
         self._start_cloning(self.optimizer)
-        policy.use_numpy_path()
 
     def finish_setup(self) -> None:
         super().finish_setup()

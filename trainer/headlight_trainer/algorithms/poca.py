@@ -6,7 +6,7 @@ from torch import Tensor
 
 from headlight_trainer.algorithms.batches import Batch, columns
 from headlight_trainer.algorithms.on_policy import VALUE_LOSS, Estimates
-from headlight_trainer.algorithms.ppo.ppo import PPO
+from headlight_trainer.algorithms.ppo import PPO
 from headlight_trainer.compute.gradient_step import Pausing
 from headlight_trainer.compute.padding import Padding
 from headlight_trainer.compute.transfer import Arrays, Tensors

@@ -5,7 +5,7 @@ import torch
 from headlight_trainer.algorithms.base import Algorithm, AlgorithmContext
 from headlight_trainer.algorithms.dqn import DQN
 from headlight_trainer.algorithms.poca import POCA
-from headlight_trainer.algorithms.ppo.ppo import PPO
+from headlight_trainer.algorithms.ppo import PPO
 from headlight_trainer.algorithms.sac import SAC
 from headlight_trainer.compute.group import ALONE, LocalGroup
 from headlight_trainer.config.behavior import BehaviorSettings

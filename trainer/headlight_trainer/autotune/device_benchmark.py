@@ -11,7 +11,6 @@ import torch
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Steps
-from headlight_trainer.models.precision import has_bfloat16, reduce_precision
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 
 _SECONDS = 0.5
@@ -51,8 +50,6 @@ def describe_costs(costs: Mapping[str, float]) -> str:
 def _seconds_per_step(workload: Workload, device: torch.device, hopeless_s: float) -> float:
     settings, repeats = _shortened(workload)
     trainer, steps = BehaviorTrainer(workload.spec, settings, device, seed=0), _made_up(workload)
-    if has_bfloat16(device):
-        reduce_precision(trainer.algorithm.networks(), device)
     costs: list[float] = []
     until = math.inf
     while len(costs) <= _WARM_ROUNDS or time.perf_counter() < until:

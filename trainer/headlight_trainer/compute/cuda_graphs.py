@@ -9,7 +9,6 @@ from torch import Tensor
 
 from headlight_trainer.compute import cuda_recorder
 from headlight_trainer.compute.cuda_recorder import CudaRecorder, Role
-from headlight_trainer.compute.fast_paths import is_close
 from headlight_trainer.compute.transfer import (
     Arrays,
     Function,
@@ -26,6 +25,8 @@ from headlight_trainer.envs.arrays import to_numpy
 
 _MOST_GRAPHS = 64
 _ALIGNMENT = 16
+# Sums in another order, bfloat16, and units on the edge of a ReLU keep right answers apart.
+_TOLERANCE = 0.02
 
 
 class GraphedFunction:
@@ -85,7 +86,7 @@ class GraphedFunction:
             rewind()
             for written in self._writes:
                 written.zero_()
-            if all(map(is_close, expected, self._outcome(graph.launch(_signature(inputs)[1])))):
+            if all(map(_is_close, expected, self._outcome(graph.launch(_signature(inputs)[1])))):
                 self._graphs[key] = graph
                 return graph
             cause = "its result differs from the plain one"
@@ -158,3 +159,10 @@ def _signature(inputs: Arrays) -> tuple[Hashable, list[np.ndarray]]:
             arrays.append(array)
         key.append((name, column, place, array.shape))
     return tuple(key), arrays
+
+
+def _is_close(expected: Tensor, found: Tensor) -> bool:
+    expected, found = expected.double(), found.double()
+    if not expected.isfinite().all():  # the caller's to report, and no fault of the graph
+        return True
+    return bool((expected - found).norm() <= _TOLERANCE * expected.norm() + 1e-5)

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headlight_trainer.compute.compiled import CompiledFunction
 from headlight_trainer.compute.cuda_graphs import GraphedFunction
 from headlight_trainer.compute.flat_adam import FlatAdam
 from headlight_trainer.compute.padding import NoPadding, Padding
@@ -134,8 +133,7 @@ def _gradient_function(objective: Objective, is_static: bool) -> Callable[[Tenso
             for name, value in outputs.items()
         }
 
-    gradient = objective.optimizer.gradient
-    return CompiledFunction(fill, [gradient]) if is_static and gradient.is_cpu else fill
+    return fill
 
 
 def _fill_gradient(

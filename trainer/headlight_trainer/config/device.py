@@ -12,11 +12,10 @@ class TorchSettings(Section):
     cuda_graphs: bool = doc(True, "On a GPU, replay acting and gradient steps as CUDA graphs.")
     pinned_memory: bool = doc(True, "On a GPU, upload from pinned memory without waiting.")
     tf32: bool = doc(True, "On a GPU, multiply float32 matrices on tensor cores, to 10 bits.")
-    bfloat16: bool = doc(True, "Run image encoders in bfloat16 where a trial finds it sound.")
+    bfloat16: bool = doc(True, "On a GPU that has it, run image encoders in bfloat16.")
     compile: bool = doc(
-        True, "On a CPU, compile a long run's gradients in the background. This needs g++."
+        True, "On a CPU, compile the losses once a run is long enough to gain. This needs g++."
     )
-    numpy_path: bool = doc(True, "On a CPU, run plain networks without autograd.")
 
     @property
     def is_auto(self) -> bool:

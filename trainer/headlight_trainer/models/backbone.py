@@ -36,7 +36,7 @@ class Encoders(nn.ModuleList):
         super().__init__()
         width, self._settings = settings.widths[0], settings
         self.is_custom = settings.encoder is not None
-        self._goals: list[tuple[slice, bool]] = []
+        self._goals: list[slice] = []
         if settings.encoder:
             self.append(CustomEncoder(settings.encoder, settings.encoder_kwargs, sensors, width))
             self.outputs = width
@@ -48,7 +48,7 @@ class Encoders(nn.ModuleList):
         edges = [0, *itertools.accumulate(width if s.is_image else s.size for s in others)]
         self.outputs = edges[-1]
         self._goals = [
-            (slice(*span), sensor.is_image)
+            slice(*span)
             for sensor, span in zip(others, itertools.pairwise(edges), strict=True)
             if sensor.is_goal and sensor.size and settings.goal_conditioning_type == "hyper"
         ]
@@ -75,8 +75,7 @@ class Encoders(nn.ModuleList):
         inputs, settings = self.outputs + extra_inputs, self._settings
         if not self._goals:
             return dense_stack(inputs, settings.widths, settings)
-        columns, are_images = zip(*self._goals, strict=True)
-        layers = GoalLayers(inputs, settings, columns, any(are_images))
+        layers = GoalLayers(inputs, settings, self._goals)
         return nn.Sequential(layers, *after_dense(settings.widths[-1], settings))
 
 

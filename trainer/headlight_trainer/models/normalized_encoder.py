@@ -2,9 +2,8 @@
 
 from torch import Tensor, nn
 
-from headlight_trainer.compute.convolution import convolve
 from headlight_trainer.envs.spec import Sensor
-from headlight_trainer.models.encoders import ImageEncoder
+from headlight_trainer.models.encoders import FrameConvolution, ImageEncoder
 from headlight_trainer.models.layers import NORM_EPSILON, FlattenPixels, LayerNorm, dense
 
 _FIRST_MAP_SIDE = 16  # the first convolution strides down to about this
@@ -23,12 +22,12 @@ class NormalizedConvolution(nn.Module):
 
     def __init__(self, channels: int, filters: int, kernel: int, stride: int) -> None:
         super().__init__()
-        self.convolution = nn.Conv2d(channels, filters, kernel, stride)
+        self.convolution = FrameConvolution(channels, filters, kernel, stride)
         nn.init.normal_(self.convolution.weight, std=(channels * kernel**2) ** -0.5)
 
     def forward(self, maps: Tensor) -> Tensor:
         # In channels-last memory, neither permutation copies.
-        pixels = convolve(maps, self.convolution, slope=1.0).permute(0, 2, 3, 1)
+        pixels = self.convolution(maps).permute(0, 2, 3, 1)
         normalized = nn.functional.layer_norm(pixels, pixels.shape[1:], eps=NORM_EPSILON)
         return normalized.permute(0, 3, 1, 2)
 
@@ -42,9 +41,7 @@ def normalized_encoder(sensor: Sensor, outputs: int) -> ImageEncoder:
         height, width = ((side - kernel) // stride + 1 for side in (height, width))
         channels = filters
     layers += [FlattenPixels(channels), dense(height * width * channels, outputs), LayerNorm()]
-    encoder = ImageEncoder(*layers, nn.LeakyReLU())
-    encoder.shape = sensor.shape
-    return encoder
+    return ImageEncoder(*layers, nn.LeakyReLU())
 
 
 def _convolutions(side: int) -> list[tuple[int, int, int]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from headlight_trainer.compute.fast_paths import uses_bfloat16
 from headlight_trainer.models.encoders import ImageEncoder
 
 
@@ -14,6 +15,7 @@ def place(network: nn.Module, device: torch.device) -> None:
     for layer in network.modules():
         if isinstance(layer, ImageEncoder):
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.in_bfloat16 = uses_bfloat16(device)
 
 
 def layer_statistics(networks: Iterable[nn.Module]) -> list[Tensor]:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from headlight_trainer.compute import fast_paths
 from headlight_trainer.compute.cuda_graphs import GraphedFunction
 from headlight_trainer.compute.group import ALONE, LocalGroup
 from headlight_trainer.compute.transfer import Arrays, Lookup, Tensors, upload
@@ -17,8 +16,6 @@ from headlight_trainer.config.network import NetworkSettings
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions, Steps
 from headlight_trainer.models.backbone import Backbone
-from headlight_trainer.models.dense import ends_densely
-from headlight_trainer.models.dense_policy import DensePolicy
 from headlight_trainer.models.heads import Head
 from headlight_trainer.models.normalization import Preprocessor, as_float
 from headlight_trainer.models.placement import layer_statistics, place
@@ -61,7 +58,6 @@ class Policy(nn.Module):
         self.backbone = Backbone(spec.stacked_sensors, network)
         self.head: Any = make_head(self.backbone.outputs)  # each algorithm knows its own kind
         place(self, device)
-        self.dense: DensePolicy | None = None
         self.observers = [self.inputs]  # those that learn their moments from what agents see
         self._choosers = {
             deterministic: GraphedFunction(
@@ -73,17 +69,6 @@ class Policy(nn.Module):
             )
             for deterministic in (False, True)
         }
-
-    def use_numpy_path(self) -> DensePolicy | None:
-        """Act in numpy from now on, if the network allows. Call it once the weights stay put."""
-        if (
-            fast_paths.allowed().numpy_path
-            and self.device.type == "cpu"
-            and type(self.head) in DensePolicy.HEADS
-            and ends_densely(self.backbone, self.spec.stacked_sensors)
-        ):
-            self.dense = DensePolicy(self.inputs, self.backbone, self.head)
-        return self.dense
 
     def tensor(self, values: np.ndarray) -> Tensor:
         return upload(values, self.device)
@@ -100,7 +85,7 @@ class Policy(nn.Module):
         if observe:
             for observer in self.observers:
                 observer.observe(functools.partial(_seen, steps, buffer, rows))
-        obs = buffer.select_obs(rows) if self.dense is None else buffer.obs(rows)
+        obs = buffer.select_obs(rows)
         decision = self.act(obs, *buffer.read(rows, "action_mask", "memory"))
         buffer.write(
             rows,
@@ -113,13 +98,7 @@ class Policy(nn.Module):
 
     def act(self, obs: Sequence[Any], action_mask: np.ndarray, memory: np.ndarray) -> Decision:
         """Choose for N agents. An action that is not a number raises, and is never returned."""
-        if self.dense is None:
-            decision = self._act_in_torch(obs, action_mask, memory)
-        else:
-            continuous, discrete, log_prob, sent = self.dense.choose(
-                obs, action_mask, self.deterministic
-            )
-            decision = Decision(continuous, discrete, log_prob, memory, sent)
+        decision = self._act_in_torch(obs, action_mask, memory)
         sent = decision.sent_continuous
         if sent.size and math.isnan(np.vdot(sent, sent)):  # they are clipped, so none is infinite
             raise HeadlightError(

@@ -13,7 +13,7 @@ from headlight_trainer.algorithms.reward_limit import RewardLimit
 from headlight_trainer.algorithms.weight_check import WeightCheck
 from headlight_trainer.checkpoints.checkpoint import Checkpoint, Diverged
 from headlight_trainer.compute.group import ALONE, LocalGroup
-from headlight_trainer.compute.threads import ThreadTuner
+from headlight_trainer.compute.threads import threads_for, using_threads
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions, Stat, Steps
@@ -24,7 +24,6 @@ from headlight_trainer.models.normalization import Moments
 from headlight_trainer.utils.plugins import blaming, is_plugin_name
 from headlight_xorg.errors import HeadlightError
 
-_PRODUCTS_WORTH_THREADS = 2**23  # in one layer of one batch
 _ROWS_KEPT_WHEN_ONLY_ACTING = 1024
 
 
@@ -76,15 +75,7 @@ class BehaviorTrainer:
         self._inference = inference
         self._wants_to_stop = self._is_stopped = False
         self._update: Iterator[Metrics] | None = None
-        network = settings.network_settings
-        widest = max(*network.widths, *network.of_critic.widths)
-        is_large = (
-            settings.hyperparameters.batch_size * widest**2 >= _PRODUCTS_WORTH_THREADS
-            or network.encoder is not None
-            or any(sensor.is_image or sensor.is_entities for sensor in spec.sensors)
-        )
-        is_on_cpu = device.type == "cpu"  # a GPU leaves the host nothing wide to do
-        self._threads = ThreadTuner(is_large and is_on_cpu, is_timed=is_on_cpu and not lockstep)
+        self._threads = threads_for(spec, settings) if device.type == "cpu" else 1
 
     @property
     def finished(self) -> bool:
@@ -174,9 +165,8 @@ class BehaviorTrainer:
             if not self.algorithm.is_due():
                 return
             self._update = self._checked_update()
-        with self._threads:
+        with using_threads(self._threads):
             for scalars in self._update:
-                self._threads.lap(self.algorithm.gradient_steps)
                 if scalars:
                     self.summary.add(scalars)
                     for listener in self.update_listeners:

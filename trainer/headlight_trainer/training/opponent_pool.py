@@ -30,7 +30,6 @@ class OpponentPool:
         self._playing: int | None = None  # which snapshot, or None for the latest policy
         self._random = np.random.default_rng(seed)
         self._policy = make_policy(trainer.spec, trainer.settings, trainer.policy.device)
-        self._policy.use_numpy_path()
         self._buffer = RolloutBuffer(
             trainer.spec, 2 * _ROWS_KEPT, self._policy.backbone.memory_size
         )

@@ -15,16 +15,12 @@ from headlight_trainer.algorithms.on_policy import (
     POLICY_LOSS,
     VALUE_LOSS,
     OnPolicyAlgorithm,
-    Targets,
 )
-from headlight_trainer.algorithms.ppo.dense_gradient import DenseGradient
-from headlight_trainer.compute.gradient_step import Pausing
-from headlight_trainer.compute.transfer import Result, Tensors
+from headlight_trainer.compute.transfer import Tensors
 from headlight_trainer.config.algorithms import PpoTraits
 from headlight_trainer.config.hyperparameters import PpoSettings
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.heads import PolicyHead
-from headlight_trainer.storage.rollout_buffer import RolloutBuffer, SequenceBatch
 
 APPROX_KL, CLIP_FRACTION = "Policy/Approx KL", "Policy/Clip Fraction"
 _KL_MARGIN = 1.5  # as in Spinning Up and Stable-Baselines3
@@ -45,11 +41,6 @@ class PPO(PpoTraits, OnPolicyAlgorithm):
         self._epsilon, self._beta = self.hyper.epsilon, self.hyper.beta
         # The same two as a tensor, since a CUDA graph would freeze a number.
         self._schedule = torch.tensor([self._epsilon, self._beta], device=self.policy.device)
-        self._dense_gradient = None
-        if all(getattr(type(self), name) is getattr(PPO, name) for name in _DERIVED_BY_HAND):
-            self._dense_gradient = DenseGradient.if_possible(
-                self.policy, self._critic_backbone, self.critic, self.optimizer, self.hyper
-            )
 
     @classmethod
     def make_head(cls, inputs: int, spec: BehaviorSpec, hyper: Any) -> PolicyHead:
@@ -91,24 +82,10 @@ class PPO(PpoTraits, OnPolicyAlgorithm):
 
     def _checks_gradients(self) -> bool:
         stops_early = self.hyper.target_kl is not None
-        return super()._checks_gradients() or stops_early or self._dense_gradient is not None
+        return super()._checks_gradients() or stops_early
 
     def _has_gone_far_enough(self, losses: Mapping[str, Any], weight: float) -> bool:
         if self.hyper.target_kl is None:
             return False
         (kl,) = self.group.all_reduce([weight * float(losses.get(APPROX_KL, 0.0))])
         return bool(kl > _KL_MARGIN * self.hyper.target_kl)
-
-    def _step_on(
-        self, buffer: RolloutBuffer, sequences: SequenceBatch, targets: Targets, lr: float
-    ) -> Pausing[Result]:
-        if self._dense_gradient is None:
-            return (yield from super()._step_on(buffer, sequences, targets, lr))
-        rows = sequences.rows[:, 0]
-        losses = self._dense_gradient.compute(buffer, rows, targets, self._epsilon, self._beta)
-        tags = (POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL, CLIP_FRACTION)
-        return Result(dict(zip(tags, losses, strict=True)))
-
-
-# A subclass that changes any of these has another gradient.
-_DERIVED_BY_HAND = ("loss", "critic_loss", "value", "value_from", "make_critic")

@@ -1,1 +1,0 @@
-"""Proximal policy optimization, and its fast path for small networks on the CPU."""
