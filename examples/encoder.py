@@ -18,6 +18,8 @@ class PooledConvEncoder(nn.Module):
     from `network_settings.encoder_kwargs`.
     """
 
+    is_static = True  # `forward` reads only tensors, so a CUDA graph may replay it
+
     def __init__(
         self, shapes: dict[str, tuple[int, ...]], outputs: int, channels: int = 16
     ) -> None:

@@ -12,11 +12,13 @@ from headlight_trainer.envs.unity import compat
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
-    from headlight_trainer.algorithms.base import Algorithm
-    from headlight_trainer.algorithms.batches import Batch
+    from headlight_trainer.algorithms.base import Algorithm, Objective
+    from headlight_trainer.algorithms.dqn import DQN
     from headlight_trainer.algorithms.off_policy import OffPolicyAlgorithm
     from headlight_trainer.algorithms.on_policy import OnPolicyAlgorithm
+    from headlight_trainer.algorithms.poca import POCA
     from headlight_trainer.algorithms.ppo import PPO
+    from headlight_trainer.algorithms.sac import SAC
     from headlight_trainer.envs.adapters.make import make_parallel, make_vec
     from headlight_trainer.envs.unity.side_channels import (
         IncomingMessage,
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     )
     from headlight_trainer.metrics.loggers.base import Logger
     from headlight_trainer.models.backbone import Backbone
+    from headlight_trainer.models.batch import Batch
     from headlight_trainer.models.heads import PolicyHead, QHead, SquashedGaussianHead
     from headlight_trainer.runners.evaluation.trained_policy import TrainedPolicy, load
     from headlight_trainer.training.callbacks import Callback
@@ -47,14 +50,21 @@ _MODULE_OF = {
     "OnPolicyAlgorithm": "algorithms.on_policy",
     "OffPolicyAlgorithm": "algorithms.off_policy",
     "PPO": "algorithms.ppo",
-    "Batch": "algorithms.batches",
+    "POCA": "algorithms.poca",
+    "SAC": "algorithms.sac",
+    "DQN": "algorithms.dqn",
+    "Objective": "algorithms.base",
+    "Batch": "models.batch",
     "Backbone": "models.backbone",
     "PolicyHead": "models.heads",
     "SquashedGaussianHead": "models.heads",
     "QHead": "models.heads",
 }
 __all__ = [
+    "DQN",
+    "POCA",
     "PPO",
+    "SAC",
     "Algorithm",
     "Backbone",
     "Batch",
@@ -62,6 +72,7 @@ __all__ = [
     "HeadlightError",
     "IncomingMessage",
     "Logger",
+    "Objective",
     "OffPolicyAlgorithm",
     "OnPolicyAlgorithm",
     "OutgoingMessage",

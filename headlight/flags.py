@@ -115,7 +115,7 @@ def _add_sections(parser: argparse.ArgumentParser, sections: Sequence[str]) -> N
         meaning = (field.description or "").replace("%", "%%")
         if flag in _OBSOLETE:
             meaning = argparse.SUPPRESS
-        if field.annotation is bool and field.default:
+        if field.default is True:
             add(flag, action=argparse.BooleanOptionalAction, help=f"{meaning} (default: on)")
         elif field.annotation is bool:
             spellings = [flag, american[key]] if key in american else [flag]

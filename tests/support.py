@@ -192,3 +192,14 @@ class Runs:
 
     def files(self):
         return {path: path.read_bytes() for path in self.run.rglob("*") if path.is_file()}
+
+
+def transition_rows(buffer):
+    return (buffer["next"] >= 0).nonzero()[:, 0]
+
+
+def first_sensor(buffer, rows):
+    """These rows' stacked observations."""
+    import torch
+
+    return buffer.observations(torch.as_tensor(rows))["obs_0"].numpy()

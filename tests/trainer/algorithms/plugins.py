@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from headlight import PPO, Algorithm, OffPolicyAlgorithm, OnPolicyAlgorithm, QHead
+from headlight import DQN, POCA, PPO, SAC, Algorithm, OffPolicyAlgorithm, OnPolicyAlgorithm, QHead
 
 
 class PlainDQN(OffPolicyAlgorithm):
@@ -39,6 +39,50 @@ class DecayedPPO(PPO):
         loss, metrics = super().loss(batch)
         decay = self.policy.head.branches.linear.weight.square().sum()
         return loss + 0.01 * decay, metrics | {"Losses/Decay": decay}
+
+
+class Extension:
+    """Adds a layer, a bare weight and a hook, swaps a layer, and looks without gradients first."""
+
+    def __init__(self, context):
+        super().__init__(context)
+        layers = self.policy.backbone.layers
+        self.extra = nn.Linear(self.policy.backbone.outputs, 1)
+        self.offset = nn.Parameter(torch.zeros(1))
+        self.sizes, self.hook_calls = set(), 0
+        layers[2] = nn.Linear(16, 16)
+        layers[0].register_forward_hook(self.count)
+
+    def count(self, *_):
+        self.hook_calls += 1
+
+    def extend(self, loss, batch):
+        with torch.no_grad():
+            self.sizes.add(len(batch.features()))
+        value, logged = loss(batch)
+        return value + (self.extra(batch.features()) + self.offset - 5).square().mean(), logged
+
+    def loss(self, batch):
+        return self.extend(super().loss, batch)
+
+    def actor_loss(self, batch):
+        return self.extend(super().actor_loss, batch)
+
+
+class ExtendedPPO(Extension, PPO):
+    pass
+
+
+class ExtendedPOCA(Extension, POCA):
+    pass
+
+
+class ExtendedSAC(Extension, SAC):
+    pass
+
+
+class ExtendedDQN(Extension, DQN):
+    pass
 
 
 class FromScratch(Algorithm):

@@ -2,26 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from headlight_trainer.algorithms.batches import Batch
-from headlight_trainer.compute.gradient_step import finished
-from headlight_trainer.compute.padding import NoPadding, Padding
-from headlight_trainer.compute.transfer import on_device
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.envs.steps import AgentGroups
+from headlight_trainer.models.batch import Batch
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
-from tests.support import VECTOR_SPEC, make_steps, random_obs
+from tests.support import VECTOR_SPEC, make_steps, random_obs, transition_rows
 
 VECTORS = (Sensor("a", (3,)), Sensor("b", (2,)))
 CAMERA = Sensor("camera", (20, 24, 3), "uint8")
 MEMORY = {"sequence_length": 4, "memory_size": 8}
-
-
-class Roomy(Padding):
-    """Pads every axis, each by its own amount."""
-
-    def size(self, axis, count, most=None):
-        return most if axis.endswith("time") else count + len(axis)
 
 
 def behavior_of(spec, network=None, hyper=None, device="cpu", **settings):
@@ -51,19 +41,28 @@ def collect(behavior, messages=30, seed=0):
         behavior.decide([steps])
 
 
-def targets_of(algorithm):
-    return finished(algorithm._targets(algorithm.buffer, {}))
+def sequence_starts(behavior):
+    return behavior.buffer.opens_sequence().nonzero()[:, 0]
 
 
-def first_batch(algorithm):
-    return next(algorithm._minibatches(algorithm.buffer)[0])
+def batch_at(behavior, first_rows):
+    return Batch(behavior.algorithm.gather(behavior.buffer, first_rows, False), behavior.policy)
 
 
-def gradient_of(algorithm, sequences, targets=None):
+def gradients_of(behavior):
+    optimizers = behavior.schedule.optimizers().values()
+    return torch.cat([each.flatten() for optimizer in optimizers for each in optimizer.gradients])
+
+
+def gradient_of(behavior, first_rows):
     """The losses and the gradient of a step that leaves the weights where they are."""
-    result = finished(algorithm._step_on(algorithm.buffer, sequences, targets, lr=0.0))
-    losses = {tag: float(value) for tag, value in result.read().items()}
-    return losses, algorithm.optimizer.gradient.clone()
+    result = behavior.schedule.learner.step(behavior.buffer, first_rows, 0.0, applies=False)
+    return {tag: float(value) for tag, value in result.read().items()}, gradients_of(behavior)
+
+
+def pad_minibatches(behavior):
+    learner, gather = behavior.schedule.learner, behavior.algorithm.gather
+    learner._gather = lambda buffer, rows, _: gather(buffer, rows, True)
 
 
 @pytest.mark.parametrize("sensors", [VECTORS, (CAMERA, *VECTORS)], ids=["dense", "camera"])
@@ -76,12 +75,11 @@ def test_unchanged_weights_give_the_acting_probabilities_even_after_a_clear(sens
     collect(behavior, 7)
     buffer.clear()
     collect(behavior)
-    piece = behavior.algorithm._piece_of(buffer, buffer.sequences(4 if memory else 1))
-    batch = Batch(on_device(piece.arrays, policy.device), policy)
+    batch = batch_at(behavior, sequence_starts(behavior))
     log_prob, _ = policy.head.score(
         batch.features(), batch.action_mask, batch.continuous, batch.discrete
     )
-    assert batch.continuous.abs().max() > 3 and piece.steps == buffer.transitions
+    assert batch.continuous.abs().max() > 3 and len(batch.rows) == buffer.transitions
     torch.testing.assert_close(log_prob, batch.log_prob, rtol=0, atol=1e-5)
 
 
@@ -95,43 +93,36 @@ def test_the_critics_memory_gives_the_same_values_in_bulk_and_in_sequences(train
     for _ in range(2):
         buffer.clear()
         collect(behavior)
-        estimates = finished(algorithm._estimate(buffer))
+        estimates = torch.no_grad()(algorithm.estimate)()
         for part, tag in (("value", "Value"), ("baseline", "Baseline"))[: 1 + (trainer == "poca")]:
             buffer["returns"][:] = getattr(estimates, part)
-            losses, _ = gradient_of(algorithm, buffer.sequences(4))
+            losses, _ = gradient_of(behavior, sequence_starts(behavior))
             assert losses[f"Losses/{tag} Loss"] < 1e-10
 
 
-def test_a_batch_in_pieces_gives_the_gradient_of_the_whole():
-    behavior = behavior_of(BehaviorSpec("Agent", (CAMERA,), 1, (2,)), {"memory": MEMORY})
-    algorithm, gradient = behavior.algorithm, behavior.algorithm.optimizer.gradient
-    collect(behavior)
-    sequences, targets = first_batch(algorithm), targets_of(algorithm)
-    _, whole = gradient_of(algorithm, sequences, targets)
-    algorithm.rows_per_piece = 3 * MEMORY["sequence_length"]
-    assert len(list(algorithm._step_on(algorithm.buffer, sequences, targets, lr=0.0))) == 3
-    torch.testing.assert_close(gradient, whole, rtol=1e-3, atol=1e-6)
-
-
+@pytest.mark.parametrize("change", ["micro-batches", "padding", "both"])
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
-def test_padding_changes_no_gradient(trainer):
-    spec, hyper = BehaviorSpec("Agent", VECTORS, 1, (3,)), {"beta": 0.3}
+def test_micro_batches_and_padding_change_no_gradient(trainer, change):
+    spec, hyper = BehaviorSpec("Agent", (CAMERA, *VECTORS), 1, (3,)), {"beta": 0.3}
     behavior = behavior_of(spec, {"memory": MEMORY}, hyper, trainer_type=trainer)
-    algorithm = behavior.algorithm
     collect(behavior)
-    targets_of(algorithm)
-    sequences, algorithm._step.padding = first_batch(algorithm), NoPadding()
-    losses, gradient = gradient_of(algorithm, sequences)
-    algorithm._step.padding = Roomy()
-    padded_losses, padded = gradient_of(algorithm, sequences)
-    assert padded_losses == pytest.approx(losses, rel=1e-4, abs=1e-6)
-    torch.testing.assert_close(padded, gradient, rtol=1e-3, atol=1e-6)
+    behavior.algorithm.compute_returns()
+    first_rows = sequence_starts(behavior)[5:16]
+    losses, gradient = gradient_of(behavior, first_rows)
+    if change != "padding":
+        behavior.algorithm.max_rows = 3 * MEMORY["sequence_length"]
+    if change != "micro-batches":
+        pad_minibatches(behavior)
+    other_losses, other = gradient_of(behavior, first_rows)
+    assert other_losses["Losses/Value Loss"] == pytest.approx(losses["Losses/Value Loss"], rel=1e-4)
+    torch.testing.assert_close(other, gradient, rtol=1e-3, atol=1e-6)
 
 
 def test_advantages_are_standardized():
     behavior = behavior_of(VECTOR_SPEC)
     collect(behavior)
-    advantage = targets_of(behavior.algorithm).advantage[behavior.buffer.transition_rows()]
+    behavior.algorithm.compute_returns()
+    advantage = behavior.buffer["advantage"][transition_rows(behavior.buffer)].numpy()
     assert (advantage.mean(), advantage.std()) == pytest.approx((0, 1), abs=1e-5)
 
 
@@ -144,7 +135,8 @@ def test_each_signal_has_its_own_discount_and_only_some_stop_at_an_end():
     for ended in (0, 0, 1):
         steps = make_steps(VECTOR_SPEC, [0], reward=1, ended=ended, terminated=[True] * ended)
         behavior.decide([steps])
-    assert targets_of(behavior.algorithm).returns[:2].tolist() == [[3, 1], [2, 4]]
+    behavior.algorithm.compute_returns()
+    assert behavior.buffer["returns"][:2].tolist() == [[3, 1], [2, 4]]
 
 
 def test_interleaved_agents_get_the_targets_that_each_gets_alone():
@@ -154,10 +146,9 @@ def test_interleaved_agents_get_the_targets_that_each_gets_alone():
             if agents := [agent for agent, period in periods.items() if tick % period == 0]:
                 seen = [agent + tick / 20 for agent in agents]
                 behavior.decide([make_steps(VECTOR_SPEC, agents, obs=[seen], reward=seen)])
-        buffer, targets = behavior.buffer, targets_of(behavior.algorithm)
-        return {
-            buffer["obs_0"][row, 0]: targets.returns[row, 0] for row in buffer.transition_rows()
-        }
+        behavior.algorithm.compute_returns()
+        taken = behavior.buffer.take(transition_rows(behavior.buffer), "obs_0", "returns")
+        return dict(zip(*(each[:, 0].tolist() for each in taken.values()), strict=True))
 
     alone = value_targets({0: 1}) | value_targets({1: 3})
     assert value_targets({0: 1, 1: 3}) == pytest.approx(alone, abs=1e-5)

@@ -6,19 +6,17 @@ import numpy as np
 import pytest
 import torch
 
-from headlight_trainer.algorithms.batches import Batch
 from headlight_trainer.algorithms.random_shift import shifted
-from headlight_trainer.compute.padding import NoPadding
-from headlight_trainer.compute.transfer import on_device
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
+from headlight_trainer.models.batch import Batch
 from headlight_trainer.models.heads import QHead
 from headlight_trainer.models.onnx.export import export_onnx
 from headlight_trainer.models.value_bins import ValueBins
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 from headlight_trainer.training.restore import restore
 from tests.support import make_steps
-from tests.trainer.algorithms.test_algorithms import MEMORY, VECTORS, behavior_of, collect
+from tests.trainer.algorithms.test_algorithms import MEMORY, VECTORS, batch_at, behavior_of, collect
 from tests.trainer.compute.stand_in_gpu import stand_in_gpu
 from tests.trainer.models.test_onnx import SETS, assert_acts_alike
 
@@ -26,10 +24,9 @@ CAMERA = Sensor("camera", (24, 30, 3), "uint8")
 GRIDS = (Sensor("cells", (9, 6, 5), "uint8"), Sensor("strip", (1, 4, 2), "uint8"))
 
 
-def batch_of(algorithm):
-    rows = algorithm._sampler.sample(16).rows
-    tensors = on_device(algorithm._piece_of(rows, NoPadding()).arrays, algorithm.policy.device)
-    return Batch(tensors | algorithm._rewards(tensors), algorithm.policy)
+def batch_of(behavior):
+    behavior.buffer.publish()
+    return batch_at(behavior, behavior.buffer.sample(16))
 
 
 @pytest.mark.parametrize("is_planar", [False, True])
@@ -67,8 +64,8 @@ def test_cameras_are_shifted_and_grids_never(sensor, values, is_shifted):
         list(behavior.learn())
     algorithm = behavior.algorithm
     assert algorithm.gradient_steps and algorithm._shift.reaches == ({0: 2} if is_shifted else {})
-    batch = batch_of(algorithm)
-    assert len({algorithm.loss(batch)[0].item() for _ in range(2)}) == 1 + is_shifted
+    frames = {batch_at(behavior, torch.arange(8)).obs_0.numpy().tobytes() for _ in range(2)}
+    assert len(frames) == 1 + is_shifted
 
 
 def test_bins_that_fit_their_targets_have_the_targets_mean():
@@ -91,10 +88,10 @@ def test_only_the_critics_train_a_shared_encoder_and_the_actor_can_wait():
         list(behavior.learn())
     assert not encoder[0].weight.equal(before)
     assert not any(isinstance(each, torch.nn.Conv2d) for each in algorithm.critic.modules())
-    assert not set(algorithm.actor_optimizer.parameters) & set(encoder.parameters())
-    steps = algorithm.critic_optimizer.steps_taken()
-    assert steps > 3 and algorithm.actor_optimizer.steps_taken() == -(-steps // 3)
-    assert batch_of(algorithm).discount.unique().tolist()[:2] == pytest.approx([0, 0.99**3])
+    assert not set(algorithm.parts()["actor_optimizer"].parameters) & set(encoder.parameters())
+    steps = algorithm.parts()["critic_optimizer"].steps_taken
+    assert steps > 3 and algorithm.parts()["actor_optimizer"].steps_taken == -(-steps // 3)
+    assert batch_of(behavior).discount.unique().tolist()[:2] == pytest.approx([0, 0.99**3])
 
 
 def test_targets_come_from_a_slow_copy_of_a_shared_encoder():
@@ -116,7 +113,7 @@ def test_targets_come_from_a_slow_copy_of_a_shared_encoder():
         torch.manual_seed(0)
         return algorithm.critic_loss(batch)[0].item()
 
-    batch = batch_of(algorithm)
+    batch = batch_of(behavior)
     before = loss()
     slow.neg_()
     assert loss() != before
@@ -146,9 +143,10 @@ def test_cross_entropy_pulls_sac_back_to_the_best_choice_that_is_allowed(continu
             for twin in algorithm.critic.twins:
                 twin[-1].weight.zero_()
                 twin[-1].bias.copy_(torch.tensor([0.0, 1, 2, 0, 1]))
-        batch = batch_of(algorithm)
+        batch = batch_of(behavior)
         allowed = torch.tensor([True, True, False, True, True]).expand_as(batch.action_mask)
-        kept = {"encoded": algorithm.critic_loss(batch)[1]["encoded"], "action_mask": allowed}
+        algorithm.critic_loss(batch)
+        kept = batch.kept | {"action_mask": allowed}
         loss, _ = algorithm.actor_loss(Batch(batch.tensors | kept, behavior.policy))
         return torch.autograd.grad(loss, layer.bias)[0].tolist()
 
@@ -160,7 +158,7 @@ def test_dqn_values_the_sum_of_its_reward_signals():
     spec, signals = BehaviorSpec("Agent", VECTORS, 0, (3,)), {"extrinsic": {}, "rnd": {}}
     behavior = behavior_of(spec, trainer_type="dqn", reward_signals=signals)
     collect(behavior)
-    algorithm, batch = behavior.algorithm, batch_of(behavior.algorithm)
+    algorithm, batch = behavior.algorithm, batch_of(behavior)
     extrinsic, novelty = batch.reward
     assert novelty.min() > 0
     summed = Batch(
@@ -207,7 +205,7 @@ def test_the_preset_replays_graphs_exports_and_resumes_with_every_sensor(
         for seed in range(2):
             collect(behavior, 28, seed)
             list(behavior.learn())
-        assert behavior.algorithm.graphed_steps == behavior.algorithm.gradient_steps >= 3
+        assert behavior.schedule.graphed_steps == behavior.algorithm.gradient_steps >= 3
         checkpoint = behavior.checkpoint()
     monkeypatch.undo()
 
@@ -226,7 +224,7 @@ def test_the_discount_rises_to_the_signals_own_with_its_horizon_growing_evenly()
     spec = BehaviorSpec("Agent", VECTORS, 1)
     algorithm = behavior_of(spec, hyper=hyper, trainer_type="sac", reward_signals=signals).algorithm
     for step, gamma in ((0, 0.9), (500, 0.99), (1000, 0.999), (9000, 0.999)):
-        algorithm.advance_to(step)
+        algorithm.begin_update(algorithm.progress_at(step))
         assert algorithm.gammas.tolist() == pytest.approx([gamma, 0.5])
 
 

@@ -6,10 +6,14 @@ import sys
 
 import onnxruntime
 import pytest
+import torch
 import yaml
+from torch import nn
 
-from tests.support import ROOT, VECTOR_SPEC
-from tests.trainer.algorithms.test_algorithms import behavior_of, collect
+from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_xorg.errors import HeadlightError
+from tests.support import ROOT, VECTOR_SPEC, make_steps
+from tests.trainer.algorithms.test_algorithms import MEMORY, VECTORS, batch_at, behavior_of, collect
 
 PLUGINS = "tests.trainer.algorithms.plugins"
 CARTPOLE = ["--env", "CartPole-v1", "--placement", "trainer", "--lockstep"]
@@ -52,7 +56,7 @@ def test_ppo_and_the_bare_algorithm_can_be_extended(name, tag):
     collect(behavior)
     list(behavior.learn())
     assert logged[tag] > 0 and behavior.updates == 1 and not behavior.algorithm.is_due()
-    assert not getattr(behavior.algorithm, "loss_is_static", False)  # graphs freeze numbers
+    assert not behavior.schedule.learner.graph.is_static  # graphs freeze numbers
 
 
 @pytest.mark.parametrize(
@@ -88,3 +92,64 @@ def test_checking_a_built_in_algorithm_imports_no_torch():
     assert (
         subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True).returncode == 0
     )
+
+
+def test_the_off_policy_example_learns(runs):
+    hyper = {"buffer_size": 4000, "steps_per_update": 4, "quantiles": 5, "dropped_quantiles": 1}
+    config = runs.config(trainer_type="examples.tqc:TQC", hyperparameters=hyper, max_steps=4000)
+    runs.train(config, "--env", runs.build("aim"))
+    assert runs.final_return() > 0.8 and "log_alpha" in runs.checkpoint().parts
+
+
+def extended(name):
+    hyper = {"steps_per_update": 10} if name in ("SAC", "DQN") else {}
+    spec = BehaviorSpec("Agent", VECTORS, 0, (3,))
+    return behavior_of(spec, hyper=hyper, trainer_type=f"{PLUGINS}:Extended{name}")
+
+
+def train(behavior):
+    for seed in range(2):
+        collect(behavior, seed=seed)
+        list(behavior.learn())
+
+
+@pytest.mark.parametrize("name", ["PPO", "POCA", "SAC", "DQN"])
+def test_a_subclass_is_ordinary_torch(name):
+    """What it adds or swaps is trained, its hooks fire, and its loss sees a whole minibatch."""
+    behavior = extended(name)
+    algorithm, layers = behavior.algorithm, behavior.policy.backbone.layers
+    weights = [algorithm.extra.weight, algorithm.offset, layers[0].weight, layers[2].weight]
+    before = [weight.clone() for weight in weights]
+    train(behavior)
+    assert not any(map(torch.equal, weights, before)) and all(w.grad.any() for w in weights)
+    assert algorithm.sizes == {32} and algorithm.hook_calls > algorithm.gradient_steps > 0
+    assert {"extra", "offset"} <= behavior.checkpoint().parts.keys()
+    assert not (behavior.collector.graph.is_static or behavior.schedule.learner.graph.is_static)
+
+
+def test_a_layer_that_is_swapped_after_the_optimizer_was_made_is_an_error():
+    behavior = behavior_of(VECTOR_SPEC)
+    behavior.policy.backbone.layers[2] = nn.Linear(16, 16)
+    with pytest.raises(HeadlightError, match=r"did not move: policy\.backbone\.layers\.2\.weight"):
+        train(behavior)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "obstacle"),
+    [("examples.encoder:PooledConvEncoder", None), (f"{PLUGINS}:AwkwardEncoder", "is_static")],
+)
+def test_an_encoder_is_replayed_only_if_it_declares_itself_static(encoder, obstacle):
+    found = behavior_of(VECTOR_SPEC, {"encoder": encoder}).schedule.review()
+    assert obstacle in found if obstacle else found is None
+
+
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_with_a_memory_the_next_inputs_are_those_of_the_same_steps(n_step):
+    hyper = {"n_step": n_step}
+    behavior = behavior_of(VECTOR_SPEC, {"memory": MEMORY}, hyper, trainer_type="dqn")
+    for time in range(7):
+        behavior.decide([make_steps(VECTOR_SPEC, [0], obs=[time])])
+    batch = batch_at(behavior, torch.tensor([4, 0]))
+    assert batch.inputs[0].flatten().tolist() == [4, 5, 0, 1, 2, 3]
+    expected = [5, 6, 1, 2, 3, 4] if n_step == 1 else [6, 6, 3, 4, 4, 4]
+    assert batch.next.inputs[0].flatten().tolist() == expected

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from headlight_trainer.algorithms.batches import Batch
 from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_trainer.models.batch import Batch
 from tests.support import VECTOR_SPEC, make_steps
-from tests.trainer.algorithms.test_algorithms import VECTORS, behavior_of, collect
+from tests.trainer.algorithms.test_algorithms import VECTORS, behavior_of, collect, gradients_of
 
 TWO_ACTIONS = BehaviorSpec("Agent", VECTOR_SPEC.sensors, 2)
 
@@ -58,7 +58,7 @@ def update_of(trainer="ppo", **hyper):
     behavior = behavior_of(spec, hyper=hyper, trainer_type=trainer)
     collect(behavior)
     *_, metrics = behavior.algorithm.update(0)
-    return behavior.algorithm, metrics
+    return behavior, metrics
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
@@ -66,13 +66,16 @@ def test_target_kl_ends_an_update_early(trainer):
     fast = {"learning_rate": 0.03, "num_epoch": 8}
     whole, free = update_of(trainer, **fast)
     cut, held = update_of(trainer, **fast, target_kl=0.01)
-    assert 0 < cut.gradient_steps < whole.gradient_steps / 2 and not cut.buffer.transitions
+    assert (
+        0 < cut.algorithm.gradient_steps < whole.algorithm.gradient_steps / 2
+        and not cut.buffer.transitions
+    )
     assert 0 < held["Policy/Approx KL"] < free["Policy/Approx KL"]
 
 
 def test_the_gradient_is_clipped_and_its_norm_is_reported_from_before():
-    algorithm, metrics = update_of(max_grad_norm=1e-3)
-    assert algorithm.optimizer.gradient.norm() == pytest.approx(1e-3)
+    behavior, metrics = update_of(max_grad_norm=1e-3)
+    assert gradients_of(behavior).norm() == pytest.approx(1e-3, rel=1e-4)
     assert metrics["Policy/Gradient Norm"] > 0.1
 
 
@@ -92,3 +95,16 @@ def test_explained_variance(slope, explained, monkeypatch):
     monkeypatch.setattr(behavior.algorithm, "value_from", lambda x, _: values[: len(x)])
     *_, metrics = behavior.algorithm.update(0)
     assert metrics["Policy/Explained Variance"] == pytest.approx(explained, abs=1e-5)
+
+
+def test_steps_of_an_older_policy_are_weighted_and_clipped_around_the_present_one():
+    behavior = behavior_of(VECTOR_SPEC)
+    for _ in range(2):
+        behavior.decide([make_steps(VECTOR_SPEC, range(40))])  # zeros, so both choices are even
+    behavior.policy.head.branches.linear.bias.detach().copy_(torch.tensor([0.75, 0.25]).log())
+    behavior.buffer["advantage"].fill_(1.0)
+    behavior.algorithm.correct_for_lag()
+    is_first = behavior.buffer["discrete"][:40, 0] == 0
+    torch.testing.assert_close(behavior.buffer["advantage"][:40], torch.where(is_first, 1.5, 0.5))
+    probabilities = behavior.buffer["log_prob"][:40, 0].exp()
+    torch.testing.assert_close(probabilities, torch.where(is_first, 0.75, 0.25))

@@ -12,14 +12,14 @@ def ratio_with(steps_that_fit, overlaps=True):
     """The players are ready again once the trainer has had time for so many gradient steps."""
     behavior = behavior_of(VECTOR_SPEC, hyper=AUTO, trainer_type="dqn")
     algorithm, reports = behavior.algorithm, []
-    algorithm.overlaps = overlaps
+    behavior.schedule.overlaps = overlaps
     behavior.update_listeners.append(reports.append)
     for _ in range(45):
         behavior.decide([make_steps(VECTOR_SPEC, range(20))])
         until = algorithm.gradient_steps + steps_that_fit
         list(behavior.learn(lambda until=until: algorithm.gradient_steps >= until))
     assert all("Policy/Steps Per Update" in report for report in reports) and reports
-    return algorithm.ratio.steps_per_update
+    return behavior.schedule.ratio.steps_per_update
 
 
 @pytest.mark.parametrize(("steps_that_fit", "ratio"), [(0, 80), (1, 20), (2, 10), (99, 5)])

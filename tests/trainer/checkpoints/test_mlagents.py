@@ -11,12 +11,13 @@ import torch
 
 from headlight_trainer.checkpoints.checkpoint import DamagedCheckpoint, read_checkpoint
 from headlight_trainer.checkpoints.saved_run import SavedRun
-from headlight_trainer.compute.transfer import on_device
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.metrics.tensorboard import EventFile
 from headlight_trainer.models.backbone import SequenceLayout, unroll_memory
+from headlight_trainer.models.batch import Batch
 from headlight_trainer.models.heads import flat_actions
+from headlight_trainer.storage.minibatches import gather_transitions
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 from headlight_trainer.training.restore import restore
 from headlight_xorg.errors import HeadlightError
@@ -90,7 +91,7 @@ def test_the_imported_critics_and_signals_answer_as_theirs_do(run):
     spec, critic = trainer.spec, trainer.parts()["critic"]
     obs = [theirs[f"obs_{at}"] for at in range(len(spec.sensors))]
     obs = [x.transpose(0, 2, 3, 1) if x.ndim == 4 else x for x in obs]
-    inputs, rows = trainer.policy.prepare(obs), torch.arange(len(obs[0]))
+    inputs, rows = trainer.policy.inputs([torch.tensor(x) for x in obs]), torch.arange(len(obs[0]))
     layout = SequenceLayout(rows[None], rows, torch.zeros(1, trainer.policy.backbone.memory_size))
     continuous, discrete = (torch.tensor(theirs[name]) for name in ("continuous", "discrete"))
 
@@ -109,7 +110,7 @@ def test_the_imported_critics_and_signals_answer_as_theirs_do(run):
             ours[name] = critic.head(features)[:, 0]
     else:
         backbone = getattr(critic, "backbone", trainer.policy.backbone)
-        values = critic["head"](backbone.unroll(inputs, layout))
+        values = critic["head"](backbone.unroll(backbone(inputs), layout))
         for name, column in zip(trainer.algorithm.signal_names, values.T, strict=True):
             ours[f"value_{name}"] = column
     for name, signal in trainer.algorithm.signals.items():
@@ -117,11 +118,11 @@ def test_the_imported_critics_and_signals_answer_as_theirs_do(run):
         trainer.buffer.forget_worker(0, 1)
         for row in rows.tolist():
             trainer.buffer.append(make_steps(spec, [0], obs=[x[row] for x in obs]))
-        taken = np.arange(trainer.buffer.size - len(rows), trainer.buffer.size)
-        trainer.buffer["continuous"][taken] = theirs["continuous"]
-        trainer.buffer["discrete"][taken] = theirs["discrete"]
+        taken = torch.arange(trainer.buffer.size - len(rows), trainer.buffer.size)
+        trainer.buffer["continuous"][taken] = continuous
+        trainer.buffer["discrete"][taken] = discrete
         signal.settings = signal.settings.model_copy(update={"strength": 1e-6})
-        given = on_device(signal.select(trainer.buffer, taken[:-1]), trainer.policy.device)
+        given = Batch(gather_transitions(trainer.buffer, taken[:-1]), trainer.policy)
         ours[f"reward_{name}"] = signal.raw_rewards(given)
     for name, values in ours.items():
         assert values.numpy() == pytest.approx(theirs[name], rel=1e-4, abs=1e-4), name

@@ -1,4 +1,4 @@
-"""A GPU's rules on a CPU: memory apart from the host's, graphs that freeze all but tensors."""
+"""A GPU's rules on a CPU: graphs that freeze all but tensors, and results that come late."""
 
 import contextlib
 from collections import Counter
@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from headlight_trainer.compute import cuda_graphs, cuda_recorder, transfer
+from headlight_trainer.compute import cuda_recorder
 from headlight_trainer.compute.transfer import Result
 
 # Operators whose result the host must wait for, or whose shape depends on values.
@@ -76,9 +76,10 @@ class Recorder:
 
         return torch.no_grad()(replay), outputs
 
-    def launch(self, replay, inputs, values, outputs):
-        self.upload_sizes.append(values.nbytes)
-        inputs.copy_(values)
+    def launch(self, replay, copies, outputs):
+        self.upload_sizes.append([source.nbytes for _, source in copies])
+        for target, source in copies:
+            target.copy_(source)
         replay()
         return Late(outputs.unpack(outputs.vector.numpy()), self.counts)
 
@@ -90,14 +91,8 @@ class Recorder:
 
 
 class StandInGpu:
-    """`acting` and `learning` are the recorders, and `copied` counts other uploads' bytes."""
-
     def __init__(self):
-        self.acting, self.learning, self.copied = Recorder(), Recorder(), Counter()
-
-    def copy_to(self, target, source):
-        self.copied[source.dtype, source.ndim] += source.nbytes
-        return target.copy_(source)
+        self.acting, self.learning = Recorder(), Recorder()
 
 
 @contextlib.contextmanager
@@ -105,8 +100,5 @@ def stand_in_gpu(monkeypatch):
     gpu = StandInGpu()
     # oneDNN's LSTM keeps a hidden workspace, and only when Python says that gradients are on.
     with monkeypatch.context() as patch, torch.backends.mkldnn.flags(False, allow_tf32=None):
-        patch.setattr(transfer, "shares_memory", lambda _: False)
-        patch.setattr(transfer, "copy_to", gpu.copy_to)
-        patch.setattr(cuda_graphs, "copy_to", gpu.copy_to)
         patch.setattr(cuda_recorder, "recorder_for", lambda _, role: getattr(gpu, role))
         yield gpu

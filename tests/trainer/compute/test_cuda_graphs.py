@@ -9,7 +9,6 @@ import torch
 from headlight_trainer.compute import cuda_recorder
 from headlight_trainer.compute.cuda_graphs import GraphedFunction
 from headlight_trainer.compute.cuda_recorder import CudaRecorder
-from headlight_trainer.compute.transfer import Lookup
 from tests.trainer.compute.stand_in_gpu import Recorder
 
 CPU = torch.device("cpu")
@@ -32,14 +31,18 @@ def test_each_shape_is_recorded_once_and_replayed_with_new_inputs_and_noise():
     assert function.was_replayed and function.recorder.counts["graphs"] == 2
 
 
-def test_lookups_share_their_row_numbers_and_another_column_gets_another_graph():
-    function = graphed(lambda given: {"sum": given["a"] + given["b"], "rows": given["rows"]})
-    first, second, rows = torch.arange(9.0), torch.arange(9.0) * 10, np.array([2, 7, 1, 1])
-    for column, expected in ((first, 2 * rows), (second, 11 * rows)):
-        outputs = function({"a": Lookup(first, rows), "b": Lookup(column, rows), "rows": rows})
-        assert outputs.read()["sum"].tolist() == expected.tolist()
-    assert outputs.read()["rows"].dtype == np.int64
-    assert set(function.recorder.upload_sizes) == {4 * len(rows)}
+def test_small_inputs_share_one_upload_and_large_ones_keep_their_layout_and_length():
+    function = graphed(
+        lambda given, gain: {"sum": gain * given["frames"].sum((1, 2, 3)) + given["x"]}
+    )
+    for count, gain in ((3, 1), (5, 1), (5, 2)):
+        frames = np.ones((count, 3, 64, 64), "f4").transpose(0, 2, 3, 1)
+        inputs = full(count, 1) | {"flags": np.ones(count, bool), "frames": frames}
+        sums = function(inputs, gain, rows=16).read()["sum"]
+        assert sums[:count].tolist() == [gain * frames[0].size + 1] * count
+        assert function.recorder.upload_sizes[-1] == [80, frames.nbytes]
+    assert function.recorder.counts["graphs"] == 2
+    assert all(graph._inputs["frames"].stride(3) == 64 * 64 for graph in function._graphs.values())
 
 
 def test_a_graph_that_has_frozen_a_number_is_dropped_with_a_warning():
@@ -152,4 +155,4 @@ def test_acting_is_answered_while_the_learners_stream_is_busy():
     learn(full(2, 0)).read(), act(full(2, 0)).read()
     queued = [learn(full(2, n)) for n in range(3)]
     assert act(full(2, 5)).read()["y"][0] == 10 and not queued[0].is_ready()
-    assert [result.read()["y"][0] for result in queued] == [1, 2, 3]
+    assert queued[-1].read()["y"][0] == 3

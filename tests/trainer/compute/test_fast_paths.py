@@ -49,6 +49,6 @@ def test_running_out_of_gpu_memory_says_what_to_lower(error, monkeypatch):
 
     behavior = behavior_of(BehaviorSpec("Agent", VECTORS, 1))
     collect(behavior)
-    monkeypatch.setattr(behavior.algorithm.optimizer, "step", fail)
+    monkeypatch.setattr(behavior.parts()["optimizer"], "step", fail)
     with pytest.raises(HeadlightError, match=r"GPU ran out of memory for 'Agent'.*batch_size"):
         list(behavior.learn())

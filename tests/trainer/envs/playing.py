@@ -13,6 +13,7 @@ from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_trainer.metrics.episode_stats import EpisodeStats
 from headlight_trainer.storage.group_buffer import GroupBuffer
 from tests.scenes import gyms
+from tests.support import first_sensor, transition_rows
 
 
 class Played:
@@ -69,10 +70,10 @@ class Played:
     def transitions(self, key=None):
         """Each as (first value observed, reward, next first value, is terminal)."""
         buffer = self.buffers[key] if key else self.buffer
-        rows = buffer.transition_rows()
+        rows = transition_rows(buffer)
         following = buffer["next"][rows]
         before, after = (
-            np.asarray(buffer.obs(at)[0]).reshape(len(rows), -1)[:, 0] for at in (rows, following)
+            first_sensor(buffer, at).reshape(len(rows), -1)[:, 0] for at in (rows, following)
         )
         columns = before, buffer["reward"][rows], after, buffer["terminal"][following]
         return list(zip(*(column.tolist() for column in columns), strict=True))

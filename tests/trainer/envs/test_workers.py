@@ -22,7 +22,7 @@ from headlight_trainer.storage.rollout_buffer import RolloutBuffer
 from headlight_trainer.utils import limits
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.stopping import StopRequest
-from tests.support import VECTOR_SPEC
+from tests.support import VECTOR_SPEC, first_sensor, transition_rows
 
 
 def config_of(name, **gym_settings):
@@ -104,8 +104,8 @@ def test_agents_that_vanish_give_up_their_slots_and_rows(monkeypatch):
     warnings = []
     for first in range(1, 20_000, 100):  # agent 0 stays
         warnings += send(writer, buffer, [0, *range(first, first + 100)])
-    rows = buffer.transition_rows()
-    assert len(rows) == 199 and not np.asarray(buffer.obs(buffer["next"][rows])[0]).any()
+    rows = transition_rows(buffer)
+    assert len(rows) == 199 and not first_sensor(buffer, buffer["next"][rows]).any()
     buffer.clear()
     assert buffer.size < 2200 and len(warnings) == 1 and "vanished" in warnings[0]
 

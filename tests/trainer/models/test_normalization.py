@@ -3,20 +3,23 @@ import pytest
 import torch
 
 from headlight_trainer.envs.spec import Sensor
+from headlight_trainer.learning.observer import Observer
 from headlight_trainer.models.normalization import Preprocessor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sensor 'body' sent")
 
 
-def preprocessor(size, **options):
-    return Preprocessor([Sensor("body", (size,))], normalize=True, **options)
+def observed(size, **options):
+    inputs = Preprocessor([Sensor("body", (size,))], normalize=True)
+    return Observer(inputs, torch.device("cpu"), **options), inputs.normalizers["0"]
 
 
 def normalizer_after(values, rows=64, convert=np.asarray):
-    inputs = preprocessor(values.shape[1])
+    observer, normalizer = observed(values.shape[1])
     for start in range(0, len(values), rows):
-        inputs.observe([convert(values[start : start + rows])].__getitem__)
-    return inputs.normalizers["0"]
+        observer.observe([convert(values[start : start + rows])])
+        observer.warn_of_outliers()
+    return normalizer
 
 
 def noise(rows):
@@ -66,13 +69,14 @@ def test_a_lasting_change_of_scale_is_followed():
 
 
 def test_ranks_pool_moments_that_no_outlier_is_in():
-    ranks, values = [preprocessor(4, updates_itself=False) for _ in range(2)], noise(1024)
+    ranks, normalizers = zip(*(observed(4, updates_itself=False) for _ in range(2)), strict=True)
+    values = noise(1024)
     values[0, 0] = 1e30
     for start in range(0, len(values), 2):
         for number, rank in enumerate(ranks):
-            rank.observe([values[start + number][None]].__getitem__)
+            rank.observe([values[start + number][None]])
         for moments in [rank.take_moments() for rank in ranks]:
             for rank in ranks:
                 rank.update(moments)
-    torch.testing.assert_close(*(rank.state_dict() for rank in ranks), rtol=0, atol=0)
-    assert ranks[0].normalizers["0"].scale[0] == pytest.approx(1, abs=0.1)
+    torch.testing.assert_close(*(each.state_dict() for each in normalizers), rtol=0, atol=0)
+    assert normalizers[0].scale[0] == pytest.approx(1, abs=0.1)

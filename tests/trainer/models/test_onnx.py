@@ -10,6 +10,7 @@ import torch
 from headlight_trainer.algorithms.registry import make_policy
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
+from headlight_trainer.learning.observer import Observer
 from headlight_trainer.models.onnx.export import export_onnx
 from headlight_trainer.models.onnx.metadata import CONVENTIONS_KEY, recorded_spec
 from headlight_trainer.models.onnx.operators import UNITY_OPERATORS
@@ -121,7 +122,9 @@ def assert_outputs_are_apart(model):
 def test_onnxruntime_acts_as_the_torch_policy_does(trainer, network, sensors):
     spec = BehaviorSpec("Agent", sensors, 0 if trainer == "dqn" else 2, (3, 2))
     policy = policy_of(spec, trainer, normalize=True, **network)
-    policy.inputs.observe(random_obs(sensors, 300, np.random.default_rng(0)).__getitem__)
+    Observer(policy.inputs, policy.device).observe(
+        random_obs(sensors, 300, np.random.default_rng(0))
+    )
     for package, feed in (("3.0.0", np.asarray), ("2.0.1", as_barracuda_feeds)):
         model = export_onnx(policy, package, pytest.fail)
         outputs = assert_acts_alike(policy, model, feed)
@@ -134,8 +137,7 @@ def test_onnxruntime_acts_as_the_torch_policy_does(trainer, network, sensors):
 
 
 def test_a_model_is_for_the_players_package_and_says_what_it_takes():
-    spaces = {"observation": {"type": "Box"}}
-    spec = BehaviorSpec("Agent", SETS, 1, (2,), stack=2, unity_package="2.3.0-exp.3", spaces=spaces)
+    spec = BehaviorSpec("Agent", SETS, 1, (2,), stack=2, unity_package="2.3.0-exp.3")
     model = onnx.load_from_string(export_onnx(policy_of(spec), warn=pytest.fail))
     metadata = {each.key: each.value for each in model.metadata_props}
     assert json.loads(metadata[CONVENTIONS_KEY])["entities_transposed"]
@@ -228,3 +230,14 @@ def test_signatures_match_unitys_own_models(name, shapes, continuous, branches, 
     theirs = signature((UNITY_DATA / "models" / f"{name}.onnx").read_bytes())
     assert {key: ours.get(key) for key in theirs} == theirs
     assert all(key.startswith("deterministic_") for key in ours.keys() - theirs.keys())
+
+
+def test_unbounded_actions_are_clipped_neither_in_training_nor_in_the_model():
+    spec = BehaviorSpec("Agent", (Sensor("v", (2,)),), 1, unbounded_actions=True)
+    policy = policy_of(spec)
+    policy.deterministic = True
+    policy.head.mean.weight.detach().zero_()
+    policy.head.mean.bias.detach().fill_(30)
+    given = [np.ones((1, 2), "f4")], np.zeros((1, 0), bool), np.zeros((1, 0), "f4")
+    assert policy.act(*given).sent_continuous == pytest.approx(10)
+    assert run(export_onnx(policy), *given)["continuous_actions"] == pytest.approx(10)

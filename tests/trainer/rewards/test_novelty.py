@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
+from headlight_trainer.models.batch import Batch
 from tests.support import make_steps
-from tests.trainer.algorithms.test_algorithms import behavior_of, targets_of
+from tests.trainer.algorithms.test_algorithms import behavior_of
 
 ROOMS = 8
 SPEC = BehaviorSpec("Agent", (Sensor("room", (ROOMS,)),), 0, (2,))
@@ -17,7 +19,7 @@ def walk(behavior, rooms, laps=8):
     for at, room in enumerate([*rooms * laps, rooms[0]]):
         steps = make_steps(SPEC, [0], obs=[np.eye(ROOMS)[room]], ended=int(at == laps * len(rooms)))
         behavior.decide([steps])
-    return np.arange(first, behavior.buffer.size - 1)
+    return torch.arange(first, behavior.buffer.size - 1)
 
 
 @pytest.mark.parametrize("name", ["curiosity", "rnd"])
@@ -27,7 +29,12 @@ def test_new_rooms_pay_more_than_familiar_ones_and_get_the_advantage(name):
     signal, buffer = behavior.algorithm.signals[name], behavior.buffer
     familiar, new = walk(behavior, [0, 1, 2, 3]), walk(behavior, [4, 5, 6, 7])
     for _ in range(150):
-        list(signal.step(signal.pieces_of(buffer, familiar, len(familiar), 64), 3e-3))
-    assert signal.rewards_of(buffer, new).mean() > 10 * signal.rewards_of(buffer, familiar).mean()
-    advantage = targets_of(behavior.algorithm).advantage
+        behavior.schedule.signal_learners[name].step(buffer, familiar, 3e-3)
+    batches = (
+        Batch(signal.gather(buffer, rows, False), behavior.policy) for rows in (new, familiar)
+    )
+    paid_new, paid_familiar = (signal.rewards(batch).mean() for batch in batches)
+    assert paid_new > 10 * paid_familiar
+    behavior.algorithm.compute_returns()
+    advantage = buffer["advantage"]
     assert advantage[new].mean() > 0.5 and advantage[familiar].mean() < -0.5

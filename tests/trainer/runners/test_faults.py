@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from headlight_trainer.envs import pool, restarts
-from tests.support import is_running, wait_until
+from tests.support import is_running, transition_rows, wait_until
 
 ENDLESS = {"max_steps": 10**9}
 LONG_UPDATES = {"hyperparameters": {"num_epoch": 10**6}, "summary_freq": 100}
@@ -87,8 +87,8 @@ def test_a_lost_worker_leaves_no_transition_between_its_lives(runs, monkeypatch)
     steps, clear = set(), RolloutBuffer.clear
 
     def look_then_clear(buffer):
-        rows = buffer.transition_rows()
-        steps.update((buffer.obs(buffer["next"][rows])[0] - buffer.obs(rows)[0]).ravel().tolist())
+        rows, seen = transition_rows(buffer), buffer["obs_0"]
+        steps.update((seen[buffer["next"][rows]] - seen[rows]).ravel().tolist())
         clear(buffer)
 
     monkeypatch.setattr(RolloutBuffer, "clear", look_then_clear)

@@ -2,14 +2,15 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_trainer.storage.priorities import Priorities
 from headlight_trainer.storage.replay_buffer import ReplayBuffer
 from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
-from headlight_trainer.storage.samplers import PrioritizedSampler, UniformSampler
-from tests.support import VECTOR_SPEC, make_steps
+from tests.support import VECTOR_SPEC, first_sensor, make_steps, transition_rows
 
 WORKERS = 2
 EVENTS = st.lists(
@@ -55,10 +56,14 @@ class Lists:
 
 def transitions_in(buffer, rows):
     later = buffer["next"][rows]
-    before, after = (map(tuple, buffer.obs(at)[0]) for at in (rows, later))
-    return sorted(
-        zip(before, buffer["reward"][rows], after, buffer["terminal"][later], strict=True)
-    )
+    before, after = (map(tuple, first_sensor(buffer, at)) for at in (rows, later))
+    rewards, ends = buffer["reward"][rows].tolist(), buffer["terminal"][later].tolist()
+    return sorted(zip(before, rewards, after, ends, strict=True))
+
+
+def drawn(replay, count=2000):
+    replay.publish()
+    return replay.sample(count)
 
 
 def stacking(stack):
@@ -67,7 +72,7 @@ def stacking(stack):
 
 @given(EVENTS, st.integers(1, 3), st.integers(1, 5))
 def test_the_buffer_holds_what_plain_lists_hold(events, stack, length):
-    buffer, lists = RolloutBuffer(stacking(stack), capacity=4), Lists(stack)
+    buffer, lists = RolloutBuffer(stacking(stack), 4, sequence_length=length), Lists(stack)
     for kind, agents in events:
         if kind == "clear":
             buffer.clear()
@@ -75,7 +80,7 @@ def test_the_buffer_holds_what_plain_lists_hold(events, stack, length):
         else:
             lists.apply(buffer, kind, sorted(agents))
         assert buffer.transitions == len(lists.transitions)
-    rows, mask = buffer.sequences(length)
+    rows, mask = buffer.sequences_from(buffer.opens_sequence().nonzero()[:, 0])
     assert transitions_in(buffer, rows[mask]) == sorted(lists.transitions)
     assert (buffer["next"][rows[:, :-1]] == rows[:, 1:])[mask[:, 1:]].all()
     assert (buffer["episode_step"][rows[:, 1:]] % length != 0)[mask[:, 1:]].all()
@@ -90,17 +95,16 @@ def test_the_replay_offers_only_true_transitions_and_all_recent_ones(events, sta
         lists.apply(replay, "step" if kind == "clear" else kind, sorted(agents))
         # An agent that outwaits the whole replay starts afresh, which the lists do not model.
         forgotten |= any(frame <= lists.frames - capacity for frame in waiting)
-    rows = np.flatnonzero(replay.is_usable(np.arange(replay.size)))
-    assert replay.transitions == len(replay.transition_rows())
-    if not forgotten:
-        held = [t for t in lists.transitions if t[0][0] > lists.frames - capacity]
+    held = [t for t in lists.transitions if t[0][0] > lists.frames - capacity]
+    if held and not forgotten:
+        rows = drawn(replay).unique()
         assert set(held) <= set(transitions_in(replay, rows)) <= set(lists.transitions)
 
 
 def test_memory_passes_along_an_episode_and_across_a_clear_but_not_past_an_end():
     buffer = RolloutBuffer(VECTOR_SPEC, 16, memory_size=1)
     rows = buffer.append(make_steps(VECTOR_SPEC, [0, 1]))
-    buffer["memory_after"][rows] = [[5], [7]]
+    buffer["memory_after"][rows] = torch.tensor([[5.0], [7]])
     buffer.clear()
     buffer.append(make_steps(VECTOR_SPEC, [1], ended=1))
     rows = buffer.append(make_steps(VECTOR_SPEC, [0, 1]))
@@ -123,23 +127,32 @@ def test_a_saved_replay_loads_into_any_capacity_with_its_newest_rows(tmp_path, c
     replay.load(tmp_path / "replay.npz")
     first = 23 - min(capacity, 10)
     expected = [((n,), n + 1, (n + 1,), False) for n in range(first, 22)]
-    assert transitions_in(replay, replay.transition_rows()) == expected
+    assert transitions_in(replay, transition_rows(replay)) == expected
     new = replay.append(make_steps(VECTOR_SPEC, [0]))
     assert replay["prev"][new] == NONE
 
 
 def test_priorities_give_the_worked_probabilities_and_weights():
-    sampler = PrioritizedSampler(filled_replay(600, 4), np.random.default_rng(0), alpha=0.5)
-    sampler.set_priorities(np.arange(3), np.array([1.0, 4.0, 16.0]))
-    rows, weights = sampler.sample(20_000, beta=1.0)
-    assert np.bincount(rows) / len(rows) == pytest.approx([1 / 7, 2 / 7, 4 / 7], abs=0.01)
-    assert [weights[rows == row][0] for row in range(3)] == pytest.approx([1, 0.5, 0.25], abs=1e-5)
+    torch.manual_seed(0)
+    replay = ReplayBuffer(VECTOR_SPEC, 600)
+    replay.priorities = priorities = Priorities(replay, alpha=0.5)
+    for _ in range(4):
+        replay.append(make_steps(VECTOR_SPEC, [0]))
+    priorities.update(torch.tensor([0, 1, 2, 2]), torch.tensor([1.0, 4, 16, 3]))
+    shares = drawn(replay, 20_000).bincount() / 20_000
+    assert shares.tolist() == pytest.approx([1 / 7, 2 / 7, 4 / 7], abs=0.01)
+    assert priorities.importance(torch.arange(3)).tolist() == pytest.approx(
+        [1, 0.5, 0.25], abs=1e-5
+    )
+    replay.append(make_steps(VECTOR_SPEC, [0]))
+    assert (drawn(replay, 20_000) == 3).float().mean() == pytest.approx(4 / 11, abs=0.01)
 
 
-def test_uniform_sampling_reaches_every_transition_across_the_seam_and_no_waiting_row():
+@pytest.mark.parametrize("margin", [0, 3])
+def test_uniform_sampling_reaches_every_transition_across_the_seam_but_the_margin(margin):
     replay = filled_replay(10, 23)
-    rows = UniformSampler(replay, np.random.default_rng(0)).sample(500).rows
-    assert set(replay.obs(rows)[0][:, 0]) == set(range(13, 22))
+    replay.margin = margin
+    assert set(first_sensor(replay, drawn(replay))[:, 0]) == set(range(13 + margin, 22))
 
 
 def test_stacked_replay_takes_little_more_than_its_raw_frames():

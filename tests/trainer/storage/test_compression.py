@@ -11,17 +11,17 @@ from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.storage import memory_budget, replay_buffer, replay_file
 from headlight_trainer.storage.memory_budget import MemoryBudget
 from headlight_trainer.storage.replay_buffer import ReplayBuffer
-from headlight_trainer.storage.samplers import UniformSampler
 from headlight_xorg.errors import HeadlightError
-from tests.support import make_steps
+from tests.support import first_sensor, make_steps
 from tests.trainer.algorithms.test_algorithms import CAMERA, VECTORS, behavior_of, collect
+from tests.trainer.storage.test_buffers import drawn
 
 SPEC = BehaviorSpec("Agent", (CAMERA, *VECTORS), 0, (2, 3), stack=2)
 
 
 def filled(turns, capacity=50, is_memory_full=None):
     """Every value of an agent's frame is the number of the turn."""
-    replay = ReplayBuffer(SPEC, capacity)
+    replay = ReplayBuffer(SPEC, capacity, holds_observations=not is_memory_full)
     if is_memory_full:
         replay.compress_frames(is_memory_full)
     for turn in range(turns):
@@ -30,8 +30,8 @@ def filled(turns, capacity=50, is_memory_full=None):
 
 
 def usable_frames(replay):
-    rows = np.flatnonzero(replay.is_usable(np.arange(replay.size)))
-    return sorted(map(bytes, replay.obs(rows)[0]))
+    rows = drawn(replay).unique()
+    return sorted(map(bytes, first_sensor(replay, rows)))
 
 
 def test_training_from_it_gives_the_same_weights_bit_for_bit():
@@ -42,7 +42,7 @@ def test_training_from_it_gives_the_same_weights_bit_for_bit():
             collect(behavior, seed=seed)
             list(behavior.learn())
         assert bool(behavior.buffer.compressed_bytes) == compress
-        return behavior.algorithm.optimizer.weights
+        return torch.cat([weight.flatten() for weight in behavior.policy.parameters()])
 
     assert weights(True).equal(weights(False))
 
@@ -59,7 +59,7 @@ def test_either_kind_loads_the_others_file(
     loaded = filled(0, is_memory_full=bool if loads_compressed else None)
     loaded.load(path)
     assert usable_frames(loaded) == usable_frames(filled(30)) != []
-    assert (np.load(path)["obs_0"] == saved["obs_0"]).all()
+    assert (np.load(path)["obs_0"] == saved["obs_0"].numpy()).all()
 
 
 def test_once_memory_is_full_the_oldest_rows_go_and_the_rest_stay_true(monkeypatch):
@@ -67,8 +67,8 @@ def test_once_memory_is_full_the_oldest_rows_go_and_the_rest_stay_true(monkeypat
     with pytest.warns(UserWarning, match="has filled the memory") as caught:
         replay = filled(200, capacity=10_000, is_memory_full=lambda: True)
     assert len(caught) == 1 and 2000 < replay.compressed_bytes < 2600
-    rows = UniformSampler(replay, np.random.default_rng(0)).sample(64).rows
-    older, newer = replay.obs(rows)[0][:, 0, 0, ::3].T
+    rows = drawn(replay, 64)
+    older, newer = first_sensor(replay, rows)[:, 0, 0, ::3].T
     assert len(rows) == 64 and older.min() > 180 and (newer == older + 1).all()
 
 

@@ -7,7 +7,7 @@ from headlight_trainer.envs.steps import AgentGroups
 from headlight_trainer.storage.group_buffer import GroupBuffer, membership_of
 from headlight_trainer.storage.rollout_buffer import NONE
 from headlight_trainer.training.self_play import expected_result
-from tests.support import VECTOR_SPEC, make_steps
+from tests.support import VECTOR_SPEC, make_steps, transition_rows
 
 
 def send(buffer, ending=(), deciding=(), own=None, shared=0.0, group_of=lambda agent: 1):
@@ -82,7 +82,7 @@ def test_members_and_rewards_match_a_plain_account(messages):
                 del latest[agent]
     membership = membership_of(buffer)
     assert {row: members_of(membership, row) for row in members} == members
-    assert {row: membership.reward[row] for row in buffer.transition_rows()} == rewards
+    assert {row: membership.reward[row] for row in transition_rows(buffer).tolist()} == rewards
 
 
 def test_elo_expects_ten_to_one_at_400_points():

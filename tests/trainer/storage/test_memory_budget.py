@@ -27,16 +27,16 @@ def machine(monkeypatch):
 
 
 def test_updates_count_toward_the_peak_and_can_be_what_does_not_fit():
-    line = reserve(Footprint(GIB, 0, 20 * GIB, 64, None))
-    assert 47 < float(re.search(r"about (\S+) GiB", line)[1]) < 55
-    with pytest.raises(HeadlightError, match=r"its updates 107\.0 GiB, but there is room"):
-        reserve(Footprint(GIB, 0, 50 * GIB, 64, None))
+    line = reserve(Footprint(GIB, 0, 20 * GIB, 64, 64, None))
+    assert 46 < float(re.search(r"about (\S+) GiB", line)[1]) < 55
+    with pytest.raises(HeadlightError, match=r"its updates 106\.0 GiB, but there is room"):
+        reserve(Footprint(GIB, 0, 50 * GIB, 64, 64, None))
 
 
-def test_a_gpu_has_a_budget_of_its_own():
-    assert "about 8.0 GiB of GPU memory" in reserve(Footprint(GIB, 0, GIB, 64, 5 * GIB))
-    with pytest.raises(HeadlightError, match=r"takes 4\.0 GiB of GPU memory, but 3\.0 GiB is free"):
-        reserve(Footprint(GIB, 0, GIB, 64, 3 * GIB))
+def test_a_gpu_has_a_budget_of_its_own_with_cudas_context():
+    assert "and 8.4 GiB of GPU memory" in reserve(Footprint(GIB, 0, GIB, 64, 64, 5 * GIB))
+    with pytest.raises(HeadlightError, match=r"takes 3\.0 GiB of GPU memory, but 3\.0 GiB is free"):
+        reserve(Footprint(GIB, 0, GIB, 64, 64, 3 * GIB))
 
 
 @pytest.mark.parametrize(
@@ -50,5 +50,6 @@ def test_a_replay_lies_on_the_gpu_if_it_fits_and_says_so_if_not(
     keys = {"trainer_type": "sac", "hyperparameters": {"buffer_size": 10**6}}
     budget, settings = MemoryBudget(), BehaviorSettings.model_validate(keys)
     budget.reserve(spec, settings, torch.device("cuda"))
-    line = budget.reserve_networks(spec, settings, Footprint(1, 0, 1, 64, GIB))
+    line = budget.reserve_networks(spec, settings, Footprint(1, 0, 1, 64, 64, GIB))
     assert where in line and round(budget._reserved / GIB) == host_gib
+    assert ("21.6 GiB of GPU memory" if gpu_gib == 80 else "1.8 GiB of GPU memory") in line

@@ -18,21 +18,21 @@ def lags(runs):
 
 def test_an_overlapped_update_ends_before_the_next_buffer_is_full_and_loses_no_step():
     behavior = behavior_of(VECTOR_SPEC, hyper={"batch_size": 10, "num_epoch": 4})
-    algorithm, paused = behavior.algorithm, 0
-    algorithm.overlaps = True
+    schedule, paused = behavior.schedule, 0
+    schedule.overlaps = True
     for _ in range(1 + 11 * 5 + 10):
         behavior.decide([make_steps(VECTOR_SPEC, range(10))])
         list(behavior.learn(lambda: True))
         paused += behavior._update is not None
         assert behavior.buffer.transitions <= 100
-    assert algorithm.optimizer.steps_taken() == 5 * 44 and paused > 40
+    assert schedule.optimizers()["optimizer"].steps_taken == 5 * 44 and paused > 40
     assert 0 < behavior.lag < 44
 
 
 def test_an_overlapped_replay_algorithm_stays_within_its_debt():
     hyper = {"steps_per_update": 32, "buffer_size": 4000}
     behavior = behavior_of(VECTOR_SPEC, hyper=hyper, trainer_type="dqn")
-    behavior.algorithm.overlaps = True
+    behavior.schedule.overlaps = True
     for _ in range(20):
         behavior.decide([make_steps(VECTOR_SPEC, range(128))])
         list(behavior.learn(lambda: True))
@@ -47,7 +47,7 @@ def test_one_player_overlaps_only_with_a_gpu_or_an_automatic_ratio(device, ratio
     behavior.policy.device = torch.device(device)
     controller = MagicMock(trainers={"Agent": behavior}, __iter__=lambda _: iter([behavior]))
     Overlap(controller, workers=1, allowed=True, say=print).review({"waiting": 9, "updating": 9})
-    assert behavior.algorithm.overlaps == overlaps
+    assert behavior.schedule.overlaps == overlaps
 
 
 @pytest.mark.parametrize("threaded", [True, False, None])
@@ -55,7 +55,7 @@ def test_waiting_players_overlap_unless_threaded_is_false(runs, threaded):
     config = runs.config(threaded=threaded, max_steps=9000, hyperparameters={"num_epoch": 10})
     build = runs.build("masks", "--wait-s", 0.01)
     result = runs.train(config, "--env", build, "--num-envs", 2)
-    assert ("learns while its players step" in result.out) == (threaded is not False)
+    assert ("overlap with collection" in result.out) == (threaded is not False)
     assert (max(lags(runs)) > 0) == (threaded is not False) and max(lags(runs)) < 40
     assert runs.final_return() > 0.85
 

@@ -1,40 +1,32 @@
-"""What every algorithm has."""
+"""What every algorithm has. An algorithm says what is learned, and `learning` decides when."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
-from headlight_trainer.algorithms.batches import Batch
-from headlight_trainer.algorithms.cloning import Cloning
-from headlight_trainer.algorithms.footprint import measure_footprint
 from headlight_trainer.algorithms.functional import scheduled
 from headlight_trainer.algorithms.reward_scale import RewardScale
-from headlight_trainer.compute import cuda_recorder
-from headlight_trainer.compute.flat_adam import FlatAdam
-from headlight_trainer.compute.gradient_step import (
-    GradientStep,
-    Objective,
-    OnDone,
-    Pausing,
-    Piece,
-    StepQueue,
-)
 from headlight_trainer.compute.group import LocalGroup
-from headlight_trainer.compute.transfer import Result, Tensors
+from headlight_trainer.compute.transfer import Tensors
 from headlight_trainer.config.algorithms import AlgorithmTraits
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_trainer.models.batch import Batch
 from headlight_trainer.models.heads import Head, PolicyHead
 from headlight_trainer.models.policy import Policy
 from headlight_trainer.rewards import learned_signals
 from headlight_trainer.storage.memory_budget import buffer_capacity, holds_observations
+from headlight_trainer.storage.minibatches import gather_steps
 from headlight_trainer.storage.rollout_buffer import RolloutBuffer
 from headlight_xorg.errors import HeadlightError
 
 Metrics = dict[str, float]
+_Network = TypeVar("_Network", bound=nn.Module)
 
 
 class AlgorithmContext(NamedTuple):
@@ -46,6 +38,50 @@ class AlgorithmContext(NamedTuple):
     group: LocalGroup
 
 
+@dataclass
+class Objective:
+    """A loss, and the weights that an optimizer of their own moves to minimize it.
+
+    Attributes:
+        loss: Takes a `Batch`, and returns a scalar and a dict of tensors to log, by tag.
+        trains: Modules or parameters. What no objective names is trained by every one.
+        every: It takes a step at each so many of the algorithm's gradient steps.
+        start: The gradient steps that it sits out at first.
+        max_grad_norm: Its gradient is scaled down to this norm.
+        logs_norm: Whether that norm is logged, from before the clipping.
+        adam_epsilon: By default, that of the hyperparameters.
+    """
+
+    loss: Callable[[Batch], tuple[Tensor, Tensors]]
+    trains: Sequence[nn.Module | nn.Parameter] = ()
+    every: int = 1
+    start: int = 0
+    max_grad_norm: float | None = None
+    logs_norm: bool = False
+    adam_epsilon: float | None = None
+
+    def parameters(self) -> list[nn.Parameter]:
+        return _trainable(self.trains)
+
+
+class Target(NamedTuple):
+    """A frozen copy of a network, which moves by `tau` toward it at `every` gradient steps."""
+
+    network: nn.Module
+    source: nn.Module
+    tau: float
+    every: int
+
+    @torch.no_grad()
+    def follow(self) -> None:
+        """Buffers, such as BatchNorm's statistics, are copied outright."""
+        pairs = zip(self.network.parameters(), self.source.parameters(), strict=True)
+        if trained := {own: theirs for own, theirs in pairs if theirs.requires_grad}:
+            torch._foreach_lerp_([*trained], [*trained.values()], self.tau)
+        for own, theirs in zip(self.network.buffers(), self.source.buffers(), strict=True):
+            own.copy_(theirs)
+
+
 class Algorithm(AlgorithmTraits):
     """Improves one behavior's policy from the experience in its buffer.
 
@@ -54,116 +90,81 @@ class Algorithm(AlgorithmTraits):
     """
 
     buffer_class: type[RolloutBuffer] = RolloutBuffer
+    # Whether the losses depend on nothing but tensors and average with `batch.mean`, so that they
+    # may be padded, replayed by a CUDA graph, and compiled. Each subclass declares it anew.
+    loss_is_static = False
+    gather_is_static = True  # whether `gather` reads nothing back from the device
+    # The schedule sets these, once the algorithm has made its networks.
+    schedule: Any
+    max_rows: int  # that fit in one backward pass
+    rows_per_pass: int  # of a forward pass over the whole buffer
+
+    def __init_subclass__(cls) -> None:
+        cls.loss_is_static = vars(cls).get("loss_is_static", False)
 
     def __init__(self, context: AlgorithmContext) -> None:
         self.policy = policy = context.policy
         self.settings = settings = context.settings
         self.hyper: Any = settings.hyperparameters  # an instance of `Settings`
         self.group = context.group
-        self.random = np.random.default_rng(context.seed)
-        self.buffer = self.make_buffer()
-        for name in self.recurrent_states:
-            self.buffer.add_blank_state(name, policy.backbone.memory_size)
-        self.buffer.use_device(
-            policy.device, holds_observations(policy.device, policy.spec, settings)
-        )
-        self.overlaps = False  # whether rows may be added while an update is paused
-        self.lag = 0.0  # gradient steps that were due but not yet taken as actions were chosen
         self.gradient_steps = 0
-        self.graphed_steps = 0  # those that replayed a CUDA graph
-        self.cloning: Cloning | None = None
-        self._queue = StepQueue()
-        self._was_replayed: list[bool] = []  # each part of the gradient step under way
-        self._recorder = cuda_recorder.recorder_for(policy.device, "learning")
-        if self._recorder:
-            policy.register_state_dict_pre_hook(lambda *_: self.join())
+        spec, device, memory = policy.spec, policy.device, settings.network_settings.memory
+        self.buffer = self.buffer_class(
+            spec,
+            buffer_capacity(settings),
+            device,
+            policy.backbone.memory_size,
+            memory.sequence_length if memory else 1,
+            holds_observations(device, spec, settings),
+        )
+        for name in self.recurrent_states:
+            self.buffer.add_state(name)
+        self._targets: list[Target] = []
 
         named = settings.reward_signals.named
         self.signal_names = list(named)  # in the order of the value heads
-        self.signals = learned_signals(policy, settings.reward_signals, self.random)
-        self.gammas = np.array([each.gamma for each in named.values()], np.float32)
-        self.stops_at_ends = np.array(
-            [name == "extrinsic" or self.signals[name].stops_at_ends for name in named]
-        )
-        self.extrinsic = extrinsic = settings.reward_signals.extrinsic
-        self.reward_scale = (
-            RewardScale(extrinsic.gamma) if extrinsic and settings.normalize_reward else None
-        )
+        self.signals = learned_signals(policy, settings.reward_signals)
+        self.gammas = torch.tensor([each.gamma for each in named.values()], device=device)
+        stops = [name == "extrinsic" or self.signals[name].stops_at_ends for name in named]
+        self.stops_at_ends = torch.tensor(stops, device=device)
+        self.reward_scale = RewardScale.if_needed(settings, device)
 
     @classmethod
     def make_head(cls, inputs: int, spec: BehaviorSpec, hyper: Any) -> Head:
-        """The policy's last layers, which turn `inputs` features into actions."""
+        """Make the policy's last layers, which turn `inputs` features into actions."""
         return PolicyHead(inputs, spec.continuous, spec.branches)
 
-    def make_buffer(self) -> RolloutBuffer:
-        """The buffer that the trainer appends each step to."""
-        capacity, policy = buffer_capacity(self.settings), self.policy
-        return self.buffer_class(policy.spec, capacity, policy.backbone.memory_size)
+    def objectives(self) -> dict[str, Objective]:
+        """Declare what each gradient step minimizes, by name and in order."""
+        return {}
 
-    def finish_setup(self) -> None:
-        """Called once, after the subclass has made its networks."""
-        networks = [*self.networks(), *self.signals.values()]
-        for network in networks:
-            # Even a move to its own device gives an LSTM new storage, which the optimizer lacks.
-            if any(each.device != self.policy.device for each in network.state_dict().values()):
-                network.to(self.policy.device)
-        self.footprint = measure_footprint(self.policy, networks, self.hyper.batch_size)
-        self.rows_per_piece = self.footprint.rows_per_piece
+    def target_of(self, source: _Network, tau: float = 1.0, every: int = 1) -> _Network:
+        """Make a target network. After `every` gradient steps it moves by `tau` to `source`."""
+        network = copy.deepcopy(source).requires_grad_(False)
+        self._targets.append(Target(network, source, tau, every))
+        return network
 
     def advance_to(self, step: int) -> None:
-        """Called before each decision, for what follows the count of steps."""
+        """Set what follows the count of steps. It is called before each decision."""
+
+    def begin_update(self, progress: float) -> Metrics:
+        """Set what follows a schedule, and return it for the log. `progress` runs from 0 to 1."""
+        return {}
 
     def is_due(self) -> bool:
         """Whether to update now."""
-        held = self.group.transitions_of(self.policy.spec.name, self.buffer.transitions)
-        return held > self.hyper.buffer_size
-
-    def may_pause(self) -> bool:
-        """Whether the update under way can wait while the players take a step."""
-        return False
+        return self.schedule.is_due()
 
     def update(self, step: int) -> Iterator[Metrics]:
         """Learn, yielding often so that the caller can stop. What is yielded is logged."""
-        raise self._missing("update(self, step)")
+        return self.schedule.update(step)
 
-    def learning_rate_at(self, step: int) -> float:
-        """The learning rate, by its schedule."""
-        hyper, progress = self.hyper, step / self.settings.max_steps
-        return scheduled(hyper.learning_rate_schedule, hyper.learning_rate, 1e-10, progress)
+    def gather(self, buffer: Any, first_rows: Tensor, is_padded: bool) -> Tensors:
+        """Gather the columns of the minibatch whose sequences start at these rows."""
+        return gather_steps(buffer, first_rows, is_padded)
 
-    def scale(self, rewards: np.ndarray) -> np.ndarray:
-        """The environment's rewards, as the extrinsic signal pays them."""
-        strength = self.extrinsic.strength if self.extrinsic else 0.0
-        return (self.reward_scale(rewards) if self.reward_scale else rewards) * strength
-
-    def parts(self) -> dict[str, Any]:
-        """What a checkpoint keeps, by name."""
-        self.join()
-        parts = {
-            name: value
-            for name, value in vars(self).items()
-            if not name.startswith("_") and hasattr(value, "load_state_dict")
-        }
-        for name, signal in self.signals.items():
-            parts |= {name: signal, f"{name}_optimizer": signal.optimizer}
-        return parts | ({"cloning_optimizer": self.cloning.optimizer} if self.cloning else {})
-
-    def join(self) -> None:
-        """Have all later work on the device come after the gradient steps that are queued."""
-        if self._recorder:
-            self._recorder.join()
-
-    def networks(self) -> list[nn.Module]:
-        """The policy, its critics and their targets."""
-        kept = [part for part in self.parts().values() if isinstance(part, nn.Module)]
-        return [network for network in kept if network not in self.signals.values()]
-
-    def gradient_of(self, weight: Tensor) -> Tensor | None:
-        """The latest gradient of a weight that one of our optimizers holds."""
-        for part in self.parts().values():
-            if isinstance(part, FlatAdam) and any(weight is each for each in part.parameters):
-                return part.gradient_for(weight)
-        return None
+    def write_back(self, tensors: Tensors) -> None:
+        """Store in the buffer what the losses have kept of a minibatch."""
 
     def warm_up_critic(self) -> None:
         """Called when a trained policy was loaded, but its critic starts afresh."""
@@ -175,59 +176,65 @@ class Algorithm(AlgorithmTraits):
         """Returns something to tell the user, if there is anything."""
         return None
 
-    def _missing(self, method: str) -> HeadlightError:
+    def progress_at(self, step: int) -> float:
+        return min(1.0, step / self.settings.max_steps)
+
+    def learning_rate_at(self, step: int) -> float:
+        """Return the learning rate, by its schedule."""
+        kind, first = self.hyper.learning_rate_schedule, self.hyper.learning_rate
+        return scheduled(kind, first, 1e-10, self.progress_at(step))
+
+    def scale(self, rewards: Tensor) -> Tensor:
+        """Return the environment's rewards as the extrinsic signal pays them."""
+        extrinsic = self.settings.reward_signals.extrinsic
+        rewards = rewards / self.reward_scale.divisor if self.reward_scale else rewards
+        return rewards * (extrinsic.strength if extrinsic else 0.0)
+
+    def parts(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps, by name."""
+        self.schedule.join()
+        own = {name: each for name, each in self._held().items() if not name.startswith("_")}
+        return own | self.signals | self.schedule.optimizers()
+
+    def networks(self) -> list[nn.Module]:
+        """List every module that it holds, the policy first and its reward signals last."""
+        modules = [each for each in self._held().values() if isinstance(each, nn.Module)]
+        return [*modules, *self.signals.values()]
+
+    def targets(self) -> list[Target]:
+        """List the target networks that it still holds."""
+        held = {module for network in self.networks() for module in network.modules()}
+        return [target for target in self._targets if target.network in held]
+
+    def all_objectives(self) -> dict[str, Objective]:
+        """Return the objectives, each also training the weights that nothing else claims."""
+        objectives = self.objectives()
+        claimed = {weight for each in objectives.values() for weight in each.parameters()}
+        claimed |= {*_trainable(self.signals.values()), *self.self_trained_weights()}
+        rest = [weight for weight in _trainable(self.networks()) if weight not in claimed]
+        return {name: replace(o, trains=[*o.trains, *rest]) for name, o in objectives.items()}
+
+    def self_trained_weights(self) -> list[nn.Parameter]:
+        """List the weights of the optimizers that a subclass holds and steps by itself."""
+        own = [each for each in vars(self).values() if isinstance(each, torch.optim.Optimizer)]
+        return [weight for each in own for group in each.param_groups for weight in group["params"]]
+
+    def learned_tensors(self) -> list[Tensor]:
+        """List every tensor of the algorithm's that a gradient step may change."""
+        return [x for each in self.networks() for x in (*each.parameters(), *each.buffers())]
+
+    def missing(self, method: str) -> HeadlightError:
         return HeadlightError(f"The algorithm {type(self).__name__} needs a method {method}.")
 
-    def _start_cloning(
-        self, optimizer: FlatAdam, parameters: Iterable[nn.Parameter] | None = None
-    ) -> None:
-        """Cloning trains `parameters`, by default the policy's. They are `optimizer`'s first."""
-        if self.settings.behavioral_cloning:
-            own = optimizer.for_first(parameters or self.policy.parameters())
-            self.cloning = Cloning(self.policy, self.settings, own, self.random)
+    def _held(self) -> dict[str, Any]:
+        held = {
+            name: nn.ParameterList([value]) if isinstance(value, nn.Parameter) else value
+            for name, value in vars(self).items()
+        }
+        return {name: value for name, value in held.items() if hasattr(value, "load_state_dict")}
 
-    def _objective(
-        self, loss: Callable[[Batch], Any], optimizer: FlatAdam, **options: Any
-    ) -> Objective:
-        """`loss` returns what to minimize, and other tensors by name."""
 
-        def of_tensors(tensors: Tensors) -> tuple[Tensor, Tensors]:
-            result = loss(Batch(tensors, self.policy))
-            if not isinstance(result, tuple):
-                raise HeadlightError(
-                    f"{loss.__qualname__} must return two things: the loss, and a dict of tensors "
-                    "to log, which may be empty."
-                )
-            return result
-
-        return Objective(of_tensors, optimizer, **options)
-
-    def _changed_by_a_step(self) -> list[Tensor]:
-        """All that a gradient step may write, so that the trial of a graph can be undone."""
-        tensors: list[Tensor] = []
-        for part in self.parts().values():
-            if isinstance(part, FlatAdam):
-                tensors += part.changed_by_a_step()
-            elif isinstance(part, nn.Module):
-                tensors += [*part.parameters(), *part.buffers()]
-        return tensors
-
-    def _take(self, step: GradientStep, pieces: Sequence[Piece], lr: float) -> Pausing[Result]:
-        """Take one part of a gradient step, such as the policy's or a reward signal's."""
-        result = yield from step(pieces, lr)
-        self._was_replayed.append(step.was_replayed)
-        return result
-
-    def _train_signals(
-        self, buffer: RolloutBuffer, rows: np.ndarray, most: int, on_done: OnDone
-    ) -> Pausing[None]:
-        """A gradient step of each reward signal, on rows of which there could have been `most`."""
-        for signal in self.signals.values():
-            pieces = signal.pieces_of(buffer, rows, most, self.rows_per_piece)
-            result = yield from self._take(signal.step, pieces, signal.settings.learning_rate)
-            self._queue.add(result, on_done)
-
-    def _count_gradient_step(self) -> None:
-        self.gradient_steps += 1
-        self.graphed_steps += bool(self._was_replayed) and all(self._was_replayed)
-        self._was_replayed.clear()
+def _trainable(owners: Iterable[nn.Module | nn.Parameter]) -> list[nn.Parameter]:
+    """Each weight once, though two networks may share a layer."""
+    weights = [w for o in owners for w in (o.parameters() if isinstance(o, nn.Module) else [o])]
+    return [weight for weight in dict.fromkeys(weights) if weight.requires_grad]

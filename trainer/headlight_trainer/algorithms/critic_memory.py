@@ -2,47 +2,44 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from headlight_trainer.compute.transfer import upload
 from headlight_trainer.models.layers import Memory
 from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
 
 
-def unroll_buffer(
-    memory: Memory, encoded: Tensor, buffer: RolloutBuffer, first_states: np.ndarray, length: int
-) -> tuple[Tensor, np.ndarray]:
-    """Every row's features, from its `encoded` input, and a new column of states.
+def unroll_buffer(memory: Memory, encoded: Tensor, buffer: RolloutBuffer, state: str) -> Tensor:
+    """Return every row's features from its `encoded` input, and fill in the column `state`.
 
-    An agent's first row starts from `first_states`. The new column is right for the rows that open
-    a sequence of `length` steps and for those that wait, which are all that are ever read.
+    An agent's first row starts from what that column holds. Afterwards it is right for the rows
+    that open a sequence and for those that wait, which are all that are ever read.
     """
-    device, states = encoded.device, upload(first_states.copy(), encoded.device)
-    opens = (buffer["episode_step"] % length == 0) | buffer.is_waiting(np.arange(buffer.size))
+    # The actor's own states must stay as they were when it acted.
+    states = buffer[state].clone() if state == "memory" else buffer[state]
+    opens = (buffer["episode_step"] % buffer.sequence_length == 0) | buffer.is_waiting()
     features, order = [], []
-    first_rows = np.flatnonzero(buffer.is_head())
+    first_rows = buffer.is_head().nonzero()[:, 0]
     while len(first_rows):
-        rows, mask = buffer.follow(first_rows, length, lambda following: ~opens[following])
-        lengths = mask.sum(axis=1)
-        following = buffer["next"][rows[np.arange(len(rows)), lengths - 1]]
-        for chosen, steps in _alike(lengths, following != NONE):
+        rows, mask = buffer.follow(
+            first_rows, buffer.sequence_length, lambda rows: (rows != NONE) & ~opens[rows]
+        )
+        lengths = mask.sum(dim=1)
+        following = buffer["next"][rows.gather(1, lengths[:, None] - 1)[:, 0]]
+        for chosen, steps, goes_on in _alike(lengths, following != NONE):
             cells, is_real = rows[chosen, :steps], mask[chosen, :steps]
-            start = states[upload(cells[:, 0].copy(), device)]
-            outputs, end = memory(encoded[upload(cells, device)], start)
-            features.append(outputs.flatten(0, 1)[upload(np.flatnonzero(is_real), device)])
+            outputs, end = memory(encoded[cells], states[cells[:, 0]])
+            features.append(outputs[is_real])
             order.append(cells[is_real])
-            if following[chosen[0]] != NONE:
-                states[upload(following[chosen], device)] = end
+            if goes_on:
+                states[following[chosen]] = end
         first_rows = following[following != NONE]
-    by_row = upload(np.argsort(np.concatenate(order)), device)
-    return torch.cat(features)[by_row], states.cpu().numpy()
+    return torch.cat(features)[torch.cat(order).argsort()]
 
 
-def _alike(lengths: np.ndarray, goes_on: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+def _alike(lengths: Tensor, goes_on: Tensor) -> Iterator[tuple[Tensor, int, bool]]:
     """Sequences that can share a call, and its steps. One that goes on has no padding."""
     if not goes_on.all():
-        yield np.flatnonzero(~goes_on), int(lengths[~goes_on].max())
-    for length in np.unique(lengths[goes_on]).tolist():
-        yield np.flatnonzero(goes_on & (lengths == length)), length
+        yield ~goes_on, int(lengths[~goes_on].max()), False
+    for length in lengths[goes_on].unique().tolist():
+        yield goes_on & (lengths == length), length, True

@@ -1,135 +1,95 @@
-"""The frame of an off-policy update: a replay buffer, and a ratio of updates to steps.
+"""What off-policy algorithms share: a replay, and minibatches with returns over n steps.
 
 S is the number of reward signals.
 """
 
 import zipfile
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from headlight_trainer.algorithms.base import Algorithm, AlgorithmContext, Metrics
-from headlight_trainer.algorithms.batches import (
-    ACTIONS,
-    NEXT,
-    Batch,
-    columns,
-    in_sequence,
-    steps_of,
-)
-from headlight_trainer.algorithms.functional import n_step_return
-from headlight_trainer.algorithms.update_ratio import UpdateRatio
-from headlight_trainer.compute.gradient_step import (
-    MOST_QUEUED,
-    GradientStep,
-    Objective,
-    Pausing,
-    Piece,
-    even_slices,
-    logged,
-)
-from headlight_trainer.compute.padding import NoPadding, Padding
-from headlight_trainer.compute.transfer import Arrays, Tensors, download, on_device
+from headlight_trainer.algorithms.functional import n_step_return, risen_gamma
+from headlight_trainer.algorithms.random_shift import RandomShift
+from headlight_trainer.compute.transfer import Tensors
 from headlight_trainer.config.algorithms import OffPolicyTraits
+from headlight_trainer.models.batch import Batch
 from headlight_trainer.storage.memory_budget import compresses_frames, is_memory_full
+from headlight_trainer.storage.minibatches import NEXT, WEIGHT, gather_following, gather_transitions
 from headlight_trainer.storage.replay_buffer import ReplayBuffer
-from headlight_trainer.storage.rollout_buffer import NONE, SequenceBatch
-from headlight_trainer.storage.samplers import UniformSampler
 from headlight_trainer.utils.files import atomic_file
 
 REPLAY_FILE = "last_replay_buffer.npz"
-_UPDATES_PER_REPORT = 20
-_MOST_REFILL_STEPS = 5000
 
 
 class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
     """An algorithm that learns from a replay buffer, once for every `steps_per_update` steps.
 
-    A subclass makes its networks and optimizers, and writes `train_on`.
+    A subclass makes its networks and declares its `objectives`. One that steps optimizers of its
+    own writes `train_on` instead.
+
+    A loss may `keep` two things for the replay: `error` [N], which sets priorities, and under the
+    name STATE_after the state in which its sequences leave one of the `recurrent_states`.
     """
 
+    buffer_class = ReplayBuffer
     buffer: ReplayBuffer
     n_step = 1  # rewards that are summed before bootstrapping
 
     def __init__(self, context: AlgorithmContext) -> None:
         super().__init__(context)
-        self.ratio = UpdateRatio(self.hyper)
-        self._sampler = UniformSampler(self.buffer, self.random)
-        self._sequences_per_batch = self.hyper.batch_size // self.buffer.stride
-        self._first_step: int | None = None
-        self._counted: int | None = None  # the transitions that `ratio` knows of, once warm
-        self._is_between_steps = True
-        self._signal_steps_owed = 0.0
-        self._report: Metrics = {}
-        self._drawn_at: deque[int] = deque(maxlen=MOST_QUEUED + 1)  # the buffer's `written`
-        self.buffer.wait_for_reads = self.join
+        if compresses_frames(self.policy.spec, self.settings):
+            self.buffer.compress_frames(is_memory_full)
 
     def train_on(self, batch: Batch, lr: float) -> Mapping[str, Any]:
         """Take one gradient step on a minibatch, and return numbers or tensors to log, by tag."""
-        raise self._missing("train_on(self, batch, lr)")
+        raise self.missing("objectives(self), or train_on(self, batch, lr)")
 
-    def make_buffer(self) -> ReplayBuffer:
-        policy, memory = self.policy, self.settings.network_settings.memory
-        size, stride = policy.backbone.memory_size, memory.sequence_length if memory else 1
-        buffer = ReplayBuffer(policy.spec, self.hyper.buffer_size, size, stride)
-        if compresses_frames(policy.spec, self.settings):
-            buffer.compress_frames(is_memory_full)
-        return buffer
+    @torch.no_grad()
+    def gather(self, buffer: Any, first_rows: Tensor, is_padded: bool) -> Tensors:
+        tensors = super().gather(buffer, first_rows, is_padded)
 
-    def advance_to(self, step: int) -> None:
-        if self._first_step is None:
-            self._first_step = step
-        self._count_new_steps()
-        self.lag = self.ratio.owed
+        def is_summed(rows: Tensor) -> Tensor:
+            if buffer.memory_size:  # a memory is only run to the end of its sequence
+                return buffer.continues(rows, buffer.sequence_length)
+            return buffer.is_transition(rows)
 
-    def is_due(self) -> bool:
-        buffer, hyper = self.buffer, self.hyper
-        if self._counted is None:
-            # A trained policy that resumes with an empty replay would overfit its first few rows.
-            refill = min((self._first_step or 0) // 10, _MOST_REFILL_STEPS)
-            is_full = buffer.dropped or buffer.size == buffer.capacity
-            is_warm = is_full or buffer.transitions >= max(hyper.buffer_init_steps, refill)
-            if not is_warm or buffer.transitions < min(hyper.batch_size, buffer.capacity // 4):
-                return False
-            self._counted = buffer.completed
-        self._count_new_steps()
-        return self.ratio.allowed > 0
+        rows, mask = buffer.follow(tensors["rows"], self.n_step, is_summed)
+        spans = mask.sum(dim=1)
+        next_rows = buffer.columns["next"].take(rows.gather(1, spans[:, None] - 1)[:, 0])
+        next_rows = next_rows.clamp_min(0)
+        ends = buffer.columns["terminal"].take(next_rows) & self.stops_at_ends[:, None]
+        reward, discount = n_step_return(self._rewards(rows), mask, ends, self.gammas)
+        tensors |= {"reward": reward, "discount": discount}
+        tensors |= buffer.take(next_rows, "action_mask", prefix=NEXT)
+        if buffer.priorities:
+            tensors["importance"] = buffer.priorities.importance(tensors["first_rows"])
+        if buffer.memory_size:
+            return tensors | gather_following(buffer, tensors, first_rows, spans)
+        return tensors | buffer.observations(next_rows, NEXT)
 
-    def may_pause(self) -> bool:
-        # Within a step, new rows could overwrite those that it is learning from.
-        if not (self.overlaps and self._is_between_steps):
-            return False
-        self._count_new_steps()
-        return self.ratio.may_wait
+    def write_back(self, tensors: Tensors) -> None:
+        if self.buffer.priorities and "error" in tensors:
+            is_real = tensors[WEIGHT] > 0 if WEIGHT in tensors else 1
+            self.buffer.priorities.update(tensors["first_rows"], tensors["error"] * is_real)
+        # Critics do not run while agents act, so each sequence leaves its state to the next one.
+        for name in self.buffer.states:
+            if f"{name}_after" in tensors:
+                self.buffer.write(tensors["continued"], **{name: tensors[f"{name}_after"]})
 
-    def update(self, step: int) -> Iterator[Metrics]:
-        progress, lr = min(1.0, step / self.settings.max_steps), self.learning_rate_at(step)
-        # Only what is due now, so that the schedules move on even if collection never lets up.
-        for _ in range(self.ratio.allowed):
-            yield from self._queue.wait()
-            yield from self._give_way()
-            self._drawn_at.append(self.buffer.written)
-            self.buffer.unread_since = self._drawn_at[0]
-            self._is_between_steps = False
-            yield from self._gradient_step(progress, lr)
-            yield from self._train_signals_if_due()
-            self._is_between_steps = True
-            self._count_gradient_step()
-            self.ratio.add_gradient_step()
-            yield self._take_report(lr)
-        if not self.overlaps:
-            self.join()
-        if self.cloning:
-            yield from self.cloning.update(step, self.rows_per_piece)
+    def learned_tensors(self) -> list[Tensor]:
+        tensors = [self.buffer.columns[name] for name in self.buffer.states]
+        if priorities := self.buffer.priorities:
+            tensors += [priorities.blocks, priorities.top]
+        return super().learned_tensors() + tensors
 
     def save_experience(self, folder: Path) -> None:
         if self.hyper.save_replay_buffer:
-            self.join()
+            self.schedule.join()
             with atomic_file(folder / REPLAY_FILE) as file:
                 self.buffer.save(file)
 
@@ -142,160 +102,31 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
             return f"{folder / REPLAY_FILE} is missing or damaged, so the replay starts empty."
         return f"The replay resumes with {self.buffer.transitions:,} steps."
 
-    def _gradient_step(self, progress: float, lr: float) -> Pausing[None]:
-        """The built-in algorithms replace this with a `GradientStep` of their own."""
-        if not len(first_rows := self._sampler.sample(self._sequences_per_batch).rows):
-            return
-        device = self.policy.device
-        tensors = on_device(self._piece_of(first_rows, NoPadding()).arrays, device)
-        yield {}
-        tensors |= self._rewards(tensors)
-        losses = self.train_on(Batch(tensors, self.policy), lr)
-        if self._is_reported:
-            means = {tag: logged(value, device) for tag, value in losses.items()}
-            self._queue.add(download(means, device), self._log)
-
-    def _make_step(
-        self, objectives: Sequence[Objective], after: Callable[[list[Tensors]], Tensors]
-    ) -> GradientStep:
-        """A step whose batches have every signal's rewards. `after` follows the optimizers."""
-        state = self._changed_by_a_step
-        return GradientStep("updating", objectives, state, before=self._rewards, after=after)
-
-    def _changed_by_a_step(self) -> list[torch.Tensor]:
-        states = map(self.buffer.state_tensor, self.recurrent_states)
-        return [*super()._changed_by_a_step(), *states]
-
-    @property
-    def _is_reported(self) -> bool:
-        """Whether the step under way is one of those whose numbers are read and logged."""
-        return self.gradient_steps % _UPDATES_PER_REPORT == 0
-
-    def _log(self, outputs: Mapping[str, np.ndarray]) -> None:
-        self._report |= {tag: float(value) for tag, value in outputs.items()}
-
-    def _take_report(self, lr: float) -> Metrics:
-        """What finished steps have logged since the last call, if anything."""
-        if not self._report:
-            return {}
-        report, self._report = self._report, {}
-        if self.ratio.is_auto:
-            report["Policy/Steps Per Update"] = self.ratio.steps_per_update
-        return report | {"Policy/Learning Rate": lr, "Policy/Lag": self.lag}
-
-    def _give_way(self) -> Iterator[Metrics]:
-        """A step that is not owed waits until a pause has passed with no player to serve."""
-        written = None
-        while not self.ratio.owed and written != self.buffer.written:
-            written = self.buffer.written
-            yield {}
-            self._count_new_steps()
-
-    def _count_new_steps(self) -> None:
-        if self._counted is not None and (new := self.buffer.completed - self._counted):
-            self._counted += new
-            self.ratio.add_steps(new, fills_waits=self.overlaps)
-
-    def _train_signals_if_due(self) -> Pausing[None]:
-        if not self.signals:
-            return
-        buffer, usual = self.buffer, self.ratio.usual
-        self._signal_steps_owed += usual / (self.hyper.reward_signal_steps_per_update or usual)
-        while self._signal_steps_owed >= 1:
-            self._signal_steps_owed -= 1
-            if len(first_rows := self._sampler.sample(self._sequences_per_batch).rows):
-                rows, mask = self._sequences_from(first_rows)
-                most, log = (
-                    len(first_rows) * buffer.stride,
-                    self._log if self._is_reported else None,
-                )
-                yield from self._train_signals(buffer, rows[mask], most, log)
-
-    def _slices(self, sequences: int) -> list[slice]:
-        """How a minibatch of so many sequences is cut into pieces."""
-        return even_slices(sequences, max(1, self.rows_per_piece // self.buffer.stride))
-
-    def _sequences_from(self, first_rows: np.ndarray) -> SequenceBatch:
-        """The transitions that follow each row, which are one each unless there is a memory."""
-        return self.buffer.follow(first_rows, self.buffer.stride, self.buffer.is_transition)
-
-    def _piece_of(self, first_rows: np.ndarray, padding: Padding) -> Piece:
-        """The sequences that start at these rows, with their returns and what followed."""
-        buffer, length = self.buffer, self.buffer.stride
-        has_memory = self.policy.backbone.memory is not None
-        sequences = self._sequences_from(first_rows)
-        rows, arrays = steps_of(sequences, padding, length)
-
-        def counts(next_rows: np.ndarray) -> np.ndarray:
-            # A memory is only run to the end of its sequence.
-            is_within = buffer["episode_step"][next_rows] % length > 0 if has_memory else True
-            return buffer.is_transition(next_rows) & is_within
-
-        summed = buffer.follow(rows, self.n_step, counts)
-        spans = summed.mask.sum(axis=1)
-        next_rows = buffer["next"][summed.rows[np.arange(len(rows)), spans - 1]]
-        arrays |= buffer.select_named_obs(rows) | columns(buffer, rows, *ACTIONS)
-        arrays |= columns(buffer, next_rows, "action_mask", prefix=NEXT)
-        arrays |= self._returns(summed, next_rows)
-        steps = sequences.steps()
-        if has_memory:
-            arrays |= self._in_time(sequences, spans[:steps], padding, len(rows))
-        else:
-            arrays |= buffer.select_named_obs(next_rows, NEXT)
-        return Piece(arrays, steps)
-
-    def _in_time(
-        self, sequences: SequenceBatch, spans: np.ndarray, padding: Padding, steps: int
-    ) -> Arrays:
-        """The layouts of the sequences, and of the same with one more row, for what followed.
-
-        `continued` has the row that each one's last state belongs to, or the buffer's spare row.
-        """
-        buffer, length = self.buffer, self.buffer.stride
-        states = ("memory", *self.recurrent_states)
-        whole = buffer.follow(sequences.rows[:, 0], length + 1, lambda rows: rows != NONE)
-        sequence, time = np.nonzero(sequences.mask)
-        seen = padding.pad("next", whole.rows[whole.mask], most=len(whole.rows) * (length + 1))
-        is_full = whole.mask.sum(axis=1) > length
-        continued = np.full(padding.size("sequences", len(is_full), len(is_full)), buffer.capacity)
-        continued[np.flatnonzero(is_full)] = whole.rows[is_full, -1]
-        wanted = sequence, time + spans
-        return (
-            buffer.select_named_obs(seen, NEXT)
-            | in_sequence(buffer, sequences, padding, length, steps, states)
-            | in_sequence(buffer, whole, padding, length + 1, steps, states, NEXT, wanted)
-            | {"continued": continued}
-        )
-
-    def _returns(self, summed: SequenceBatch, next_rows: np.ndarray) -> Arrays:
-        """The environment's return and each signal's discount, and what learned rewards need."""
-        buffer = self.buffer
-        rewards, ends = self.scale(buffer["reward"][summed.rows]), buffer["terminal"][next_rows]
-        reward, discount = np.empty((2, len(self.gammas), len(ends)), np.float32)
-        for at, (gamma, stops) in enumerate(zip(self.gammas, self.stops_at_ends, strict=True)):
-            reward[at], discount[at] = n_step_return(
-                rewards, summed.mask, ends & stops, float(gamma)
-            )
-        arrays: Arrays = {"reward": reward, "discount": discount}
+    def _rewards(self, rows: Tensor) -> Tensor:
+        """[S, N, n] what each signal pays for these rows. A learned one pays as it stands now."""
+        paid = {"extrinsic": self.scale(self.buffer.columns["reward"].take(rows))}
         if self.signals:
-            times = np.arange(self.n_step).clip(max=summed.rows.shape[1] - 1)
-            rows, arrays["spans"] = summed.rows[:, times].ravel(), summed.mask.sum(axis=1)
-            for name, signal in self.signals.items():
-                arrays |= signal.select(buffer, rows, prefix=f"{name}.")
-        return arrays
+            batch = Batch(gather_transitions(self.buffer, rows.flatten()), self.policy)
+            paid |= {name: each.rewards(batch).view_as(rows) for name, each in self.signals.items()}
+        return torch.stack([paid[name] for name in self.signal_names])
 
-    def _rewards(self, tensors: Tensors) -> Tensors:
-        """[S, N] rewards over n steps. The learned ones are what their networks pay now."""
-        if not self.signals:
-            return {}
-        rewards = list(tensors["reward"])
-        times = torch.arange(self.n_step, device=self.policy.device)
-        is_summed = times < tensors["spans"][:, None]
-        for name, signal in self.signals.items():
-            prefix, at = f"{name}.", self.signal_names.index(name)
-            own = [key for key in tensors if key.startswith(prefix)]
-            paid = signal.rewards({key.removeprefix(prefix): tensors.pop(key) for key in own})
-            gamma = paid.new_full((), float(self.gammas[at]))
-            discounted = paid.view(is_summed.shape) * gamma**times
-            rewards[at] = (discounted * is_summed).sum(dim=1)
-        return {"reward": torch.stack(rewards)}
+
+class ValueLearning(OffPolicyAlgorithm):
+    """What SAC and DQN share: the keys for n-step returns, shifted frames and a rising discount."""
+
+    def __init__(self, context: AlgorithmContext) -> None:
+        super().__init__(context)
+        self.n_step = self.hyper.n_step
+        self._shift = RandomShift(self.hyper.random_shift, self.buffer)
+
+    def begin_update(self, progress: float) -> Metrics:
+        self._shift.find_cameras()
+        first, extrinsic = self.hyper.initial_gamma, self.settings.reward_signals.extrinsic
+        if first is not None and extrinsic:
+            risen = progress * self.settings.max_steps / self.hyper.gamma_steps
+            at = self.signal_names.index("extrinsic")
+            self.gammas[at].fill_(risen_gamma(first, extrinsic.gamma, risen))
+        return {}
+
+    def gather(self, buffer: Any, first_rows: Tensor, is_padded: bool) -> Tensors:
+        return self._shift(super().gather(buffer, first_rows, is_padded))

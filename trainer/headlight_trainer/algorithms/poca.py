@@ -1,23 +1,25 @@
 """MA-POCA: PPO's actor, and a critic that sees the whole group."""
 
-import numpy as np
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from headlight_trainer.algorithms.batches import Batch, columns
-from headlight_trainer.algorithms.on_policy import VALUE_LOSS, Estimates
-from headlight_trainer.algorithms.ppo import PPO
-from headlight_trainer.compute.gradient_step import Pausing
-from headlight_trainer.compute.padding import Padding
-from headlight_trainer.compute.transfer import Arrays, Tensors
+from headlight_trainer.algorithms.critic_memory import unroll_buffer
+from headlight_trainer.algorithms.on_policy import Estimates
+from headlight_trainer.algorithms.ppo import PPO, VALUE_LOSS
+from headlight_trainer.compute.cuda_graphs import padded_size
+from headlight_trainer.compute.transfer import Tensors, on_device
 from headlight_trainer.config.algorithms import PocaTraits
 from headlight_trainer.models.backbone import unroll_memory
-from headlight_trainer.models.heads import PolicyHead, flat_actions
+from headlight_trainer.models.batch import Batch
+from headlight_trainer.models.heads import flat_actions
 from headlight_trainer.models.poca_critic import PocaCritic
-from headlight_trainer.storage.group_buffer import GroupBuffer, GroupMembership, membership_of
+from headlight_trainer.storage.group_buffer import GroupBuffer, membership_of
 from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
 
 _BASELINE_WEIGHT = 0.5
+_SEEN = "seen_"  # the prefix of the rows that the critic reads: a batch's own, and their mates'
 
 
 class POCA(PocaTraits, PPO):
@@ -29,8 +31,9 @@ class POCA(PocaTraits, PPO):
 
     buffer_class = GroupBuffer
     loss_is_static = True
+    gather_is_static = False  # each member is gathered once, however many mates it has
     critic: PocaCritic
-    _membership: GroupMembership  # of the rows that the update under way learns from
+    _groups: Tensors  # the `GroupMembership` of the rows that the update under way learns from
 
     def make_critic(self) -> PocaCritic:
         return PocaCritic(self.policy.spec, self.settings.network_settings, len(self.signal_names))
@@ -45,61 +48,62 @@ class POCA(PocaTraits, PPO):
         metrics = {VALUE_LOSS: value_loss, "Losses/Baseline Loss": baseline_loss}
         return value_loss + _BASELINE_WEIGHT * baseline_loss, metrics
 
-    def _estimate(self, buffer: RolloutBuffer) -> Pausing[Estimates]:
-        self._membership = membership = membership_of(buffer)
-        encodings = []
-        for batch in self._in_passes(buffer):
-            with torch.no_grad():
-                encodings.append(self._encode(batch))
-            yield {}
-        with torch.no_grad():
-            streams = [torch.cat(stream) for stream in zip(*encodings, strict=True)]
-            if memory := self.critic.memory:
-                streams = [
-                    self._unroll_memory(memory, stream, state)
-                    for stream, state in zip(streams, self.recurrent_states, strict=True)
-                ]
-            value, baseline = (self.critic.head(stream).cpu().numpy() for stream in streams)
-        successor = buffer["next"][membership.stand_in]
-        # A mate that still waits for its reward can only lend its value.
+    def estimate(self) -> Estimates:
+        buffer = self.buffer
+        self._groups = on_device(membership_of(buffer)._asdict(), buffer.device)
+        batches = (Batch(self._members(buffer, rows), self.policy) for rows in self.passes())
+        streams = [torch.cat(each) for each in zip(*map(self._encode, batches), strict=True)]
+        if memory := self.critic.memory:
+            streams = [
+                unroll_buffer(memory, stream, buffer, state)
+                for stream, state in zip(streams, self.recurrent_states, strict=True)
+            ]
+        value, baseline = map(self.critic.head, streams)
+        stand_in, reward = self._groups["stand_in"], self._groups["reward"]
+        successor = buffer["next"][stand_in]
+        # If the teammate still waits for its reward, bootstrap from its value.
         waits = successor == NONE
-        reward = np.where(waits, membership.reward, membership.reward[membership.stand_in])
-        return Estimates(value, baseline, reward, np.where(waits, membership.stand_in, successor))
-
-    def _shuffled(self, first_rows: np.ndarray) -> np.ndarray:
-        """Mates stay in one batch, where each is then encoded once."""
-        if not len(first_rows):
-            return first_rows
-        places = self.random.permutation(len(self._membership.members))
-        return np.argsort(places[self._membership.moment[first_rows]], kind="stable")
-
-    def _observed(self, buffer: RolloutBuffer, rows: np.ndarray, padding: Padding) -> Arrays:
-        """The rows' observations and then their mates', with each moment's members among them."""
-        moments, moment_of = np.unique(self._membership.moment[rows], return_inverse=True)
-        members = self._membership.members[padding.pad("moments", moments, most=len(rows))]
-        largest = int((members != NONE).sum(axis=1).max())
-        width = padding.size("members", largest, most=members.shape[1])
-        members = members[:, :width]
-        if width > members.shape[1]:
-            absent = np.full((len(members), width - members.shape[1]), NONE)
-            members = np.concatenate([members, absent], axis=1)
-        mates = np.setdiff1d(members[members != NONE], rows)
-        seen = np.resize(np.append(rows, mates), len(rows) + padding.size("mates", len(mates)))
-        place_of = np.empty(buffer.size + 1, np.int64)  # the extra entry is NONE's
-        place_of[seen], place_of[NONE] = np.arange(len(seen)), NONE
-        return (
-            buffer.select_named_obs(seen)
-            | columns(buffer, seen, "continuous", "discrete", prefix="all_")
-            | {"members": place_of[members], "moment": moment_of, "own": place_of[rows]}
+        return Estimates(
+            value, baseline, reward.where(waits, reward[stand_in]), stand_in.where(waits, successor)
         )
+
+    def shuffle_keys(self, rows: int) -> Tensor:
+        """Mates stay in one minibatch, where each is then encoded once."""
+        keys = super().shuffle_keys(rows)
+        return keys[self._groups["moment"]] if rows else keys
+
+    def gather(self, buffer: Any, first_rows: Tensor, is_padded: bool) -> Tensors:
+        tensors = super().gather(buffer, first_rows, is_padded)
+        return tensors | self._members(buffer, tensors["rows"], is_padded)
+
+    def _members(self, buffer: RolloutBuffer, rows: Tensor, is_padded: bool = False) -> Tensors:
+        """Gather the rows' groups.
+
+        Returns:
+            The members' observations and actions, `members` [moments, M] as places among those,
+            and each row's `moment` and `own` place.
+        """
+        moments, moment = self._groups["moment"][rows].unique(return_inverse=True)
+        members = self._groups["members"][moments]
+        seen, places = members.where(members != NONE, members[:, :1]).unique(return_inverse=True)
+        own, places = torch.searchsorted(seen, rows), places.where(members != NONE, NONE)
+        if is_padded:
+            seen, places = _repeated(seen), _repeated(places)
+        tensors = buffer.observations(seen, _SEEN) | {"members": places, "moment": moment}
+        return tensors | buffer.take(seen, "continuous", "discrete", prefix=_SEEN) | {"own": own}
 
     def _encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The critic's features for each row's value and for its baseline."""
-        sent = PolicyHead.for_environment(batch.all_continuous)
-        actions = flat_actions(sent, batch.all_discrete, self.policy.spec.branches)
+        seen = batch.part(_SEEN)
+        sent = self.policy.head.for_environment(seen.continuous)
+        actions = flat_actions(sent, seen.discrete, self.policy.spec.branches)
         # The critic pools each moment's members for its value, and each row's for its baseline.
         of_rows = batch.members.index_select(0, batch.moment)
         is_mate = (of_rows != NONE) & (of_rows != batch.own[:, None])
         sets = torch.cat([batch.members, of_rows + len(actions) * is_mate])
-        encoded = self.critic(batch.encoder_inputs, actions, sets.clamp_min(0), sets != NONE)
+        encoded = self.critic(seen.encoder_inputs, actions, sets.clamp_min(0), sets != NONE)
         return encoded.index_select(0, batch.moment), encoded[-len(batch.moment) :]
+
+
+def _repeated(values: Tensor) -> Tensor:
+    return values[torch.arange(padded_size(len(values)), device=values.device) % len(values)]

@@ -48,7 +48,17 @@ def _renamed(state: Any) -> Any:
     }
 
 
+def _note_exploration(contents: dict[str, Any]) -> None:
+    """DQN's epsilon followed from the step and max_steps alone."""
+    settings, hyper = contents["settings"], contents["settings"].get("hyperparameters", {})
+    if settings["trainer_type"] == "dqn":
+        share = hyper.get("exploration_fraction", 0.2)
+        length = hyper.get("exploration_steps") or share * settings["max_steps"]
+        contents["parts"]["exploration"] = {"progress": contents["step"] / max(1.0, length)}
+
+
 # Each with the format that made it necessary, oldest first.
 _STEPS: tuple[tuple[int, Callable[[dict[str, Any]], None]], ...] = (
     (2, _rename_attributes),
+    (3, _note_exploration),
 )  # fmt: skip

@@ -1,51 +1,49 @@
 """Functions as CUDA graphs: one upload, one launch of hundreds of kernels, and one download."""
 
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from headlight_trainer.compute import cuda_recorder
-from headlight_trainer.compute.cuda_recorder import CudaRecorder, Role
-from headlight_trainer.compute.transfer import (
-    Arrays,
-    Function,
-    Lookup,
-    Packed,
-    Result,
-    copy_to,
-    download,
-    gather,
-    on_device,
-    pins_memory,
-)
-from headlight_trainer.envs.arrays import to_numpy
+from headlight_trainer.compute.cuda_recorder import Copies, CudaRecorder, Role
+from headlight_trainer.compute.transfer import Arrays, Packed, Result, Tensors, download, on_device
 
-_MOST_GRAPHS = 64
+_MAX_GRAPHS = 64
+_MIN_PADDED_ROWS = 16  # fewer take a GPU just as long
+_MAX_PACKED_BYTES = 64 * 1024  # a larger input is uploaded from where it lies
 _ALIGNMENT = 16
 # Sums in another order, bfloat16, and units on the edge of a ReLU keep right answers apart.
 _TOLERANCE = 0.02
 
 
-class GraphedFunction:
-    """Calls `function` on the device, through a graph for each shape of input if there is CUDA.
+def padded_size(count: int) -> int:
+    """Round up to 16, 24, 32, 48 and so on, so that a few graphs serve any number of rows."""
+    power = max(_MIN_PADDED_ROWS, 1 << (count - 1).bit_length())
+    return power * 3 // 4 if _MIN_PADDED_ROWS < power * 3 // 4 >= count else power
 
-    The function may draw random numbers, overwrite `writes` and update the tensors that `state`
-    lists, such as weights. It must change nothing else.
+
+class GraphedFunction:
+    """Calls `function(tensors, *constants)`, through a graph for each shape if there is CUDA.
+
+    The function may draw random numbers, overwrite the tensors that `writes` lists, and update
+    those that `state` lists, such as weights. All else that it changes must come out the same if
+    it is called twice. A result is valid until the next call.
     """
 
     def __init__(
         self,
         name: str,
-        function: Function,
+        function: Callable[..., Tensors],
         device: torch.device,
         role: Role,
-        writes: Sequence[Tensor] = (),
+        writes: Callable[[], Iterable[Tensor]] = tuple,
         state: Callable[[], Iterable[Tensor]] = tuple,
     ) -> None:
         self.recorder = cuda_recorder.recorder_for(device, role)
+        self.is_static = True  # if not, the function's Python runs at every call
         self.was_replayed = False  # whether the last call was a graph's
         self._name = name
         self._function = function
@@ -55,19 +53,45 @@ class GraphedFunction:
         self._graphs: dict[Hashable, _Graph] = {}
         self._has_failed = False
 
-    def __call__(self, inputs: Arrays) -> Result:
-        if self.recorder:
-            key, arrays = _signature(inputs)
-            graph = self._graphs.get(key) or self._adopt(self.recorder, key, inputs)
-            self.was_replayed = graph is not None
-            if graph:
-                return graph.launch(arrays)
-            self.recorder.join()
-        return self._call_plainly(inputs)
+    @property
+    def is_active(self) -> bool:
+        """Whether calls go through graphs, and so should come in few shapes."""
+        return self.recorder is not None and self.is_static
 
-    def _adopt(self, recorder: CudaRecorder, key: Hashable, inputs: Arrays) -> "_Graph | None":
+    def __call__(
+        self, inputs: Arrays, *constants: Hashable, rows: int | None = None, version: Hashable = 0
+    ) -> Result:
+        """Queue the call.
+
+        Args:
+            inputs: Arrays or tensors, by name.
+            constants: More arguments. Each combination has graphs of its own.
+            rows: If given, shorter inputs are padded to so many rows, of zeros or earlier inputs.
+            version: Changes when the tensors that the function reads have moved in memory.
+        """
+        self.was_replayed = False
+        if self.recorder and self.is_static:
+            shapes = [(name, rows or len(x), x.shape[1:]) for name, x in inputs.items()]
+            key = (version, constants, *shapes)
+            graph = self._graphs.get(key) or self._adopt(key, inputs, constants, rows)
+            if graph:
+                self.was_replayed = True
+                return graph.launch(inputs)
+        self.join()
+        return self._call_plainly(inputs, constants, rows)
+
+    def join(self) -> None:
+        """Have later work on the device come after the calls so far. The host does not wait."""
+        if self.recorder:
+            self.recorder.join()
+
+    def _adopt(
+        self, key: Hashable, inputs: Arrays, constants: tuple[Hashable, ...], rows: int | None
+    ) -> "_Graph | None":
         """Record a graph, and keep it if it gives the plain call's result."""
-        if self._has_failed or not recorder.can_record or len(self._graphs) >= _MOST_GRAPHS:
+        recorder = self.recorder
+        assert recorder
+        if self._has_failed or not recorder.can_record or len(self._graphs) >= _MAX_GRAPHS:
             return None
         recorder.wait_for_device()  # or the other stream could change the weights in between
         before = [(tensor.detach(), tensor.detach().clone()) for tensor in self._state()]
@@ -78,15 +102,17 @@ class GraphedFunction:
             recorder.rewind(random_state)
             for tensor, value in before:
                 tensor.copy_(value)
-
-        # The plain call comes first, so that an error of the function's own is raised as it is.
-        expected = self._outcome(self._call_plainly(inputs))
-        try:
-            graph = _Graph(recorder, self._function, inputs, self._device)
-            rewind()
-            for written in self._writes:
+            for written in self._writes():
                 written.zero_()
-            if all(map(_is_close, expected, self._outcome(graph.launch(_signature(inputs)[1])))):
+
+        rewind()
+        # The plain call comes first, so that an error of the function's own is raised as it is.
+        expected = self._outcome(self._call_plainly(inputs, constants, rows))
+        try:
+            graph = _Graph(recorder, inputs, rows, self._device)
+            graph.record(lambda tensors: self._function(tensors, *constants))
+            rewind()
+            if all(map(_is_close, expected, self._outcome(graph.launch(inputs)))):
                 self._graphs[key] = graph
                 return graph
             cause = "its result differs from the plain one"
@@ -98,67 +124,67 @@ class GraphedFunction:
         warnings.warn(f"No CUDA graph for {self._name} ({cause}), so it is slower.", stacklevel=1)
         return None
 
-    def _call_plainly(self, inputs: Arrays) -> Result:
-        return download(self._function(on_device(inputs, self._device)), self._device)
+    def _call_plainly(
+        self, inputs: Arrays, constants: tuple[Hashable, ...], rows: int | None
+    ) -> Result:
+        if rows:
+            inputs = {name: _padded(x, rows, self._device) for name, x in inputs.items()}
+        return download(self._function(on_device(inputs, self._device), *constants), self._device)
 
     def _outcome(self, result: Result) -> list[Tensor]:
-        return [torch.tensor(x) for x in (*result.read().values(), *map(to_numpy, self._writes))]
+        outputs = [torch.tensor(values) for values in result.read().values()]
+        if written := [tensor.flatten() for tensor in self._writes()]:
+            outputs.append(torch.cat(written).cpu())
+        return outputs
 
 
 class _Graph:
-    """One recording. All of its inputs lie in one block of bytes, which one copy fills."""
+    """One recording, and the tensors that it reads. Small arrays share a block and one upload."""
 
     def __init__(
-        self, recorder: CudaRecorder, function: Function, example: Arrays, device: torch.device
+        self, recorder: CudaRecorder, example: Arrays, rows: int | None, device: torch.device
     ) -> None:
-        self._recorder = recorder
-        self._pins = pins_memory(device)
-        self._example = example  # keeps the columns alive, whose addresses the graph holds
-        arrays = _signature(example)[1]
-        self._fields, self._size = [], 0
-        for array in arrays:
-            # Row numbers, choices and counts all fit in half the bytes.
-            dtype = np.dtype("int32") if array.dtype == np.int64 else array.dtype
-            self._fields.append((array.shape, dtype, self._size))
-            self._size += -(-array.size * dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
-        block = self._pack(arrays)
-        self._block = copy_to(torch.empty_like(block, device=device), block)
-        views = {
-            id(array): self._block[start : start + array.size * dtype.itemsize]
-            .view(getattr(torch, dtype.name))
-            .view(shape)
-            for array, (shape, dtype, start) in zip(arrays, self._fields, strict=True)
-        }
+        self._recorder, self._device = recorder, device
+        self._inputs = {name: _padded(x, rows or len(x), device) for name, x in example.items()}
+        spans, size = {}, 0
+        for name, tensor in self._inputs.items():
+            if isinstance(example[name], np.ndarray) and 0 < tensor.nbytes <= _MAX_PACKED_BYTES:
+                spans[name] = slice(size, size + tensor.nbytes)
+                size += -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
+        # Not pinned, so CUDA has taken its contents when a copy returns, and it can be refilled.
+        host = torch.zeros(size, dtype=torch.uint8)
+        block = torch.zeros(size, dtype=torch.uint8, device=device)
+        self._upload: Copies = [(block, host)] if size else []
+        self._packed: dict[str, np.ndarray] = {}
+        for name, span in spans.items():
+            tensor = self._inputs[name]
+            self._packed[name] = host[span].view(tensor.dtype).view(tensor.shape).numpy()
+            self._inputs[name] = block[span].view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
-        def unpacked(given: np.ndarray | Lookup) -> Tensor:
-            if isinstance(given, Lookup):
-                return gather(given.column, views[id(given.rows)])
-            return views[id(given)].to(getattr(torch, given.dtype.name))
-
-        self._replay, self._outputs = recorder.record(
-            lambda: Packed(function({name: unpacked(x) for name, x in example.items()}), device)
+    def record(self, function: Callable[[Tensors], Tensors]) -> None:
+        self._replay, self._outputs = self._recorder.record(
+            lambda: Packed(function(dict(self._inputs)), self._device)
         )
 
-    def launch(self, arrays: list[np.ndarray]) -> Result:
-        return self._recorder.launch(self._replay, self._block, self._pack(arrays), self._outputs)
+    def launch(self, inputs: Arrays) -> Result:
+        copies = list(self._upload)
+        for name, values in inputs.items():
+            if name in self._packed:
+                self._packed[name][: len(values)] = values
+            else:
+                copies.append((self._inputs[name][: len(values)], torch.as_tensor(values)))
+        return self._recorder.launch(self._replay, copies, self._outputs)
 
-    def _pack(self, arrays: list[np.ndarray]) -> Tensor:
-        packed = torch.empty(self._size, dtype=torch.uint8, pin_memory=self._pins)
-        block = packed.numpy()
-        for array, (shape, dtype, start) in zip(arrays, self._fields, strict=True):
-            np.ndarray(shape, dtype, block, start)[...] = array
-        return packed
 
-
-def _signature(inputs: Arrays) -> tuple[Hashable, list[np.ndarray]]:
-    """All that a graph holds fixed about its inputs, and the distinct arrays that it uploads."""
-    key, arrays, places = [], list[np.ndarray](), dict[int, int]()
-    for name, given in inputs.items():
-        column, array = (id(given.column), given.rows) if isinstance(given, Lookup) else (0, given)
-        if (place := places.setdefault(id(array), len(arrays))) == len(arrays):
-            arrays.append(array)
-        key.append((name, column, place, array.shape))
-    return tuple(key), arrays
+def _padded(values: np.ndarray | Tensor, rows: int, device: torch.device) -> Tensor:
+    """A copy on the device with zeros after it. It keeps the layout, so no upload transposes."""
+    source = torch.as_tensor(values)
+    axes = [0, *sorted(range(1, source.ndim), key=source.stride, reverse=True)]
+    padded = torch.empty_permuted(
+        (rows, *source.shape[1:]), axes, dtype=source.dtype, device=device
+    ).zero_()
+    padded[: len(source)] = source
+    return padded
 
 
 def _is_close(expected: Tensor, found: Tensor) -> bool:

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from headlight_trainer.compute import fast_paths
-from headlight_trainer.compute.transfer import Download, Packed, Result, copy_to
+from headlight_trainer.compute.transfer import Download, Packed, Result
 
 Role = Literal["acting", "learning"]
 Replay = Callable[[], None]
+Copies = list[tuple[Tensor, Tensor]]  # each a graph's input, and the values to fill it with
 
 
 class CudaRecorder:
@@ -44,15 +45,18 @@ class CudaRecorder:
         finally:
             self.join()
 
-    def launch(self, replay: Replay, inputs: Tensor, values: Tensor, outputs: Packed) -> Result:
-        """Queue one upload of `values` into a graph's `inputs`, its replay, and one download.
+    def launch(self, replay: Replay, copies: Copies, outputs: Packed) -> Result:
+        """Queue the copies into a graph's inputs, its replay, and one download.
 
         They run after what the usual stream has queued so far, and beside what it queues later.
         """
         self._stream.wait_stream(self._usual)
         torch.cuda.set_stream(self._stream)  # a fifth of the cost of torch.cuda.stream
         try:
-            copy_to(inputs, values)
+            for target, source in copies:
+                target.copy_(source, non_blocking=True)
+                if source.is_cuda:  # or the usual stream could reuse its memory before the copy
+                    source.record_stream(self._stream)
             replay()
             return Download(outputs, self._stream)
         finally:

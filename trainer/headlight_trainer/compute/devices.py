@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -59,6 +60,7 @@ def prepare_cpu() -> None:
     """Set up this process's threads and allocator for training."""
     # Acting has one thread: idle OpenMP threads spin, and would take the players' cores.
     torch.set_num_threads(1)
+    np.finfo(np.float32), np.finfo(np.float64)  # cached first, or numpy before 2.4 warns
     torch.set_flush_denormal(True)
     # numpy's own threads would spin in the same way.
     threadpool_limits(1, user_api="blas")

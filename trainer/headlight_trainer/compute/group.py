@@ -1,9 +1,10 @@
 """The ranks that learn one set of weights, as seen by a process that is alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 
@@ -26,6 +27,14 @@ class LocalGroup:
 
     def average(self, tensor: Tensor, weight: float) -> None:
         """Replace the tensor by the weighted mean of all ranks'. The weights add up to 1."""
+
+    def average_all(self, tensors: Sequence[Tensor], weight: float) -> None:
+        """Do the same for several tensors of one type, in one call between the ranks."""
+        if self.size > 1:
+            joined = torch.cat([each.flatten() for each in tensors])
+            self.average(joined, weight)
+            for each, mean in zip(tensors, joined.split([x.numel() for x in tensors]), strict=True):
+                each.copy_(mean.view(each.shape))
 
 
 ALONE = LocalGroup()

@@ -2,8 +2,8 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,56 +12,24 @@ from torch import Tensor
 from headlight_trainer.compute import fast_paths
 from headlight_trainer.envs.arrays import to_numpy
 
-_MOST_UNPINNED_BYTES = 64 * 1024  # CUDA queues so small a copy from any memory
-
-
-class Lookup(NamedTuple):
-    """Rows of a column that is already on the device, so that only their numbers cross."""
-
-    column: Tensor
-    rows: np.ndarray  # [N], or [N, stack] for frames that are joined on their last axis
-
-
 Tensors = dict[str, Tensor]
-Arrays = dict[str, np.ndarray | Lookup]
-Function = Callable[[Tensors], Tensors]
+Arrays = dict[str, Any]  # numpy arrays on the host, or tensors on any device
 
 
-def shares_memory(device: torch.device) -> bool:
-    """Whether the device reads numpy's arrays where they are."""
-    return device.type == "cpu"
-
-
-def gather(column: Tensor, rows: Tensor) -> Tensor:
-    """What a `Lookup` stands for."""
-    if rows.ndim == 1:
-        return column.index_select(0, rows)
-    frames = column.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-    return torch.cat(frames.unbind(1), dim=-1)
-
-
-def upload(values: np.ndarray | Tensor | Lookup, device: torch.device) -> Tensor:
-    """The values as a tensor on the device. What is already there is not copied."""
-    if isinstance(values, Lookup):
-        return gather(values.column, upload(values.rows, device))
-    if isinstance(values, Tensor):
-        return values.to(device)
-    tensor = torch.from_numpy(values)
-    if shares_memory(device):
-        return tensor
-    return copy_to(torch.empty_like(tensor, device=device), tensor)
+def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Return the values as a tensor on the device. What is already there is not copied."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
+    return tensor if tensor.device == device else tensor.to(device, non_blocking=tensor.is_cpu)
 
 
 def on_device(arrays: Arrays, device: torch.device) -> Tensors:
-    """The arrays as tensors on that device."""
+    """Upload each of the arrays."""
     return {name: upload(values, device) for name, values in arrays.items()}
 
 
-def copy_to(target: Tensor, source: Tensor) -> Tensor:
-    """Queue a copy from the host like a kernel. Unless it is pinned, `source` may then change."""
-    if source.nbytes > _MOST_UNPINNED_BYTES and pins_memory(target.device):
-        source = source.pin_memory()
-    return target.copy_(source, non_blocking=True)
+def pinned_bytes(count: int) -> np.ndarray:
+    """Allocate host memory that a GPU reads without another copy."""
+    return torch.empty(count, dtype=torch.uint8, pin_memory=True).numpy()
 
 
 def pins_memory(device: torch.device) -> bool:
@@ -108,6 +76,11 @@ class Packed:
             dtype = np.float32 if each.is_floating_point() else np.int64
             self._fields.append((name, span, tuple(each.shape), dtype))
 
+    @functools.cached_property
+    def on_host(self) -> Tensor:
+        """Where the vector is downloaded to. Each replay of a graph reuses it."""
+        return torch.empty(len(self.vector), pin_memory=pins_memory(self.vector.device))
+
     def unpack(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return {
             name: vector[span].reshape(shape).astype(dtype)
@@ -120,7 +93,7 @@ class Download(Result):
 
     def __init__(self, packed: Packed, stream: torch.cuda.Stream) -> None:
         self._packed = packed
-        self._vector = packed.vector.to("cpu", non_blocking=pins_memory(packed.vector.device))
+        packed.on_host.copy_(packed.vector, non_blocking=pins_memory(packed.vector.device))
         self._done = stream.record_event()
 
     def is_ready(self) -> bool:
@@ -128,7 +101,7 @@ class Download(Result):
 
     def read(self) -> dict[str, np.ndarray]:
         self._done.synchronize()
-        return self._packed.unpack(self._vector.numpy())
+        return self._packed.unpack(self._packed.on_host.numpy())
 
 
 def download(tensors: Tensors, device: torch.device) -> Result:

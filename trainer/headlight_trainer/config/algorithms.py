@@ -19,6 +19,8 @@ class AlgorithmTraits:
     """The declarations of an algorithm. Every `Algorithm` inherits them, and may override any."""
 
     Settings: ClassVar[type[Hyperparameters]] = Hyperparameters
+    # A built-in algorithm's class, as module:Class. It is imported only to train.
+    implementation = ""
     # Whether experience is used for one update and dropped, and not kept in a replay.
     on_policy = True
     # Whether several ranks can train it together.
@@ -57,6 +59,7 @@ class OffPolicyTraits(AlgorithmTraits):
 class PpoTraits(OnPolicyTraits):
     """The declarations of PPO."""
 
+    implementation = "headlight_trainer.algorithms.ppo:PPO"
     Settings = PpoSettings
 
     @classmethod
@@ -73,6 +76,7 @@ class PpoTraits(OnPolicyTraits):
 class PocaTraits(PpoTraits):
     """The declarations of MA-POCA."""
 
+    implementation = "headlight_trainer.algorithms.poca:POCA"
     Settings = PocaSettings
     credits_groups = True
     recurrent_states = ("critic_memory", "baseline_memory")
@@ -81,6 +85,7 @@ class PocaTraits(PpoTraits):
 class SacTraits(OffPolicyTraits):
     """The declarations of SAC."""
 
+    implementation = "headlight_trainer.algorithms.sac:SAC"
     Settings = SacSettings
     takes_extras = True
     recurrent_states = ("critic_memory",)
@@ -101,6 +106,7 @@ class SacTraits(OffPolicyTraits):
 class DqnTraits(OffPolicyTraits):
     """The declarations of DQN."""
 
+    implementation = "headlight_trainer.algorithms.dqn:DQN"
     Settings = DqnSettings
     has_critic = False
     takes_extras = True

@@ -1,5 +1,7 @@
 """Where networks run."""
 
+from typing import Literal
+
 from headlight_trainer.config.fields import Section, doc, fold_case
 
 
@@ -13,8 +15,10 @@ class TorchSettings(Section):
     pinned_memory: bool = doc(True, "On a GPU, upload from pinned memory without waiting.")
     tf32: bool = doc(True, "On a GPU, multiply float32 matrices on tensor cores, to 10 bits.")
     bfloat16: bool = doc(True, "On a GPU that has it, run image encoders in bfloat16.")
-    compile: bool = doc(
-        True, "On a CPU, compile the losses once a run is long enough to gain. This needs g++."
+    compile: bool | Literal["always"] = doc(
+        True,
+        "On a CPU, wrap the losses in torch.compile once a run is long enough to gain, which needs "
+        "g++. With always, do so from the start and on any device.",
     )
 
     @property

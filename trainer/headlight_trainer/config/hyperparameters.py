@@ -142,7 +142,7 @@ class ValueLearningSettings(ReplaySettings):
     value_bins: Annotated[Count, Field(ge=21, le=1024)] | None = doc(
         None,
         "Learn values as distributions over this many bins, such as 65. They cover values within "
-        "±50, so use normalize_reward with it.",
+        "±50, and rewards are scaled down as far as their returns need.",
     )
 
 
@@ -198,12 +198,3 @@ class DqnSettings(ValueLearningSettings):
     priority_beta: Fraction = doc(
         0.4, "The first exponent of the importance weights. It rises to 1 at max_steps."
     )
-
-
-# The keys of each built-in algorithm, for hints and the reference.
-HYPERPARAMETERS: dict[str, type[Section]] = {
-    "ppo": PpoSettings,
-    "poca": PpoSettings,
-    "sac": SacSettings,
-    "dqn": DqnSettings,
-}

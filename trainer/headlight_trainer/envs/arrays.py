@@ -37,3 +37,10 @@ def cast(values: Any, dtype: str) -> Any:
     # What overflows becomes infinite, which the check for non-finite values then reports.
     with np.errstate(over="ignore"):
         return values.astype(dtype)
+
+
+def beside(values: Any, other: Any) -> Any:
+    """Return `values` as the same kind of array as `other`, on the same device."""
+    if is_tensor(other):
+        return library_of(other).as_tensor(values, device=other.device)
+    return to_numpy(values)

@@ -80,7 +80,7 @@ class Encoders(nn.ModuleList):
 
 
 class SequenceLayout(NamedTuple):
-    """How rows line up in time. Padding is never encoded."""
+    """How a minibatch's rows line up in time."""
 
     order: Tensor  # [B, T] the row in each cell
     wanted: Tensor  # [N] the cells whose features are needed, counted flat
@@ -115,12 +115,8 @@ class Backbone(nn.Module):
         """One step of N agents: their features and their next state."""
         return (encoded, state) if self.memory is None else self.memory.step(encoded, state)
 
-    def unroll(self, inputs: Sequence[Tensor], layout: SequenceLayout | None) -> Tensor:
-        """The features of a minibatch."""
-        return self.after_encoders(self.encoders(inputs), layout)
-
-    def after_encoders(self, sensed: Tensor, layout: SequenceLayout | None) -> Tensor:
-        """The features of a minibatch, from the outputs of `encoders`."""
+    def unroll(self, encoded: Tensor, layout: SequenceLayout | None) -> Tensor:
+        """Run the memory over a minibatch's sequences, and return its steps' features."""
         if self.memory is None or layout is None:
-            return self.layers(sensed)
-        return unroll_memory(self.memory, self.layers(sensed), layout)[0]
+            return encoded
+        return unroll_memory(self.memory, encoded, layout)[0]

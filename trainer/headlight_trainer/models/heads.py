@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from headlight_trainer.models.layers import dense, value_layer
 from headlight_trainer.models.value_bins import ValueBins
+from headlight_xorg.errors import HeadlightError
 
 FORBIDDEN_LOGIT = -1e8
 TEMPERATURE_PER_DEVIATION = 0.4  # the most that DQN's is, for each unit of its values' deviation
@@ -99,6 +100,8 @@ def _cross_entropy(
 class PolicyHead(nn.Module):
     """A Gaussian with a learned, state-independent deviation, and one softmax per branch."""
 
+    clips = True  # whether the actions that are sent stay within -1..1
+
     def __init__(
         self, inputs: int, continuous: int, branches: Sequence[int], log_std: float = 0.0
     ) -> None:
@@ -156,9 +159,14 @@ class PolicyHead(nn.Module):
             loss = loss + mean(_cross_entropy(self.branches, features, action_mask, discrete))
         return loss
 
-    @staticmethod
-    def for_environment(continuous: Tensor) -> Tensor:
-        return continuous.clamp(-ACTION_CLIP, ACTION_CLIP) / ACTION_CLIP
+    def for_environment(self, continuous: Tensor) -> Tensor:
+        if self.clips:
+            continuous = continuous.clamp(-ACTION_CLIP, ACTION_CLIP)
+        return continuous / ACTION_CLIP
+
+    def lift_bounds(self, behavior: str) -> None:
+        """Let continuous actions take any size."""
+        self.clips = False
 
 
 def squashed_log_prob(unsquashed: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
@@ -223,6 +231,12 @@ class SquashedGaussianHead(nn.Module):
     @staticmethod
     def for_environment(continuous: Tensor) -> Tensor:
         return continuous
+
+    def lift_bounds(self, behavior: str) -> None:
+        raise HeadlightError(
+            f"SAC needs bounded actions, and those of '{behavior}' have no bounds. Set "
+            "gym_settings.action_limit to the largest size that an action may have, such as 3."
+        )
 
     @staticmethod
     def _sample(gaussian: Tensor, noise_scale: float) -> tuple[Tensor, Tensor, Tensor]:

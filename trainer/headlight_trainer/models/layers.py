@@ -1,6 +1,5 @@
 """Small layers, initialized as in ML-Agents so that its learning rates carry over."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,9 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from headlight_trainer.config.network import NetworkSettings
-
-# The weights lie in the optimizer's one vector, and cuDNN's small copy of them is the price.
-warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
 RELU_GAIN = 1.41
 NORM_EPSILON = 1e-5

@@ -1,4 +1,4 @@
-"""Where a network's tensors lie, whatever layers it is made of."""
+"""What the trainer must know of a network, whatever layers it is made of."""
 
 from collections.abc import Iterable
 
@@ -27,3 +27,20 @@ def layer_statistics(networks: Iterable[nn.Module]) -> list[Tensor]:
         if not type(layer).__module__.startswith("headlight_trainer.")
         for buffer in layer.buffers(recurse=False)
     ]
+
+
+def dynamic_layer(networks: Iterable[nn.Module]) -> str | None:
+    """Name a layer whose Python must run at every call, so that no graph may replay it."""
+    for network in networks:
+        declared: set[nn.Module] = set()
+        for layer in network.modules():
+            kind, weights = type(layer), layer.parameters(recurse=False)
+            hooks = [layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks]
+            if any([*hooks, layer._backward_pre_hooks, *(w._backward_hooks for w in weights)]):
+                return f"a {kind.__name__} layer has a hook"
+            if getattr(layer, "is_static", False):
+                declared.update(layer.modules())
+            is_known = kind.__module__.startswith(("headlight_trainer.", "torch.nn."))
+            if not (is_known or layer in declared):
+                return f"{kind.__name__} does not declare `is_static = True`"
+    return None

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-_LARGEST = 50.0  # the bins cover values from minus this to this
+MAX_VALUE = 50.0  # the bins cover values from minus this to this
 _BLUR = 0.75  # a target's standard deviation, in bins
 
 
@@ -23,7 +23,7 @@ class ValueBins(nn.Module):
         """The bins are evenly spaced below about `unit`, and logarithmic above it."""
         super().__init__()
         self.count = count
-        self._unit, reach = unit, math.asinh(_LARGEST / unit)
+        self._unit, reach = unit, math.asinh(MAX_VALUE / unit)
         self._width = 2 * reach / (count - 1)
         middles = torch.linspace(-reach, reach, count)
         edges = (middles[:-1] + middles[1:]) / 2

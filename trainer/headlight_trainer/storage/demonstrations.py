@@ -1,23 +1,24 @@
 """Recordings as a buffer, for the algorithms that imitate."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 
+from headlight_trainer.envs.recordings import read_recordings
 from headlight_trainer.envs.spec import BehaviorSpec
-from headlight_trainer.envs.unity.recording import Recording, read_recording, recording_files
+from headlight_trainer.envs.unity.recording import Recording
 from headlight_trainer.envs.worker.camera_check import as_uint8
-from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
+from headlight_trainer.storage.rollout_buffer import CPU, NONE, RolloutBuffer
 from headlight_xorg.errors import HeadlightError
 
-_MOST_OF_A_GPU = 0.2
+_MAX_SHARE_OF_A_GPU = 0.2
 
 
 def load_demonstrations(
     demo_path: str,
     spec: BehaviorSpec,
+    device: torch.device = CPU,
     memory_size: int = 0,
+    sequence_length: int = 1,
     *,
     guess_actions: bool,
     needs_actions: bool = True,
@@ -28,11 +29,11 @@ def load_demonstrations(
     left out, unless `guess_actions` lets the action before stand for it. An action outside its
     branch is an error if the caller `needs_actions`.
     """
-    recordings = {
-        path: read_recording(path, spec.unity_package, spec.float_image_order)
-        for path in recording_files(Path(demo_path).expanduser())
-    }
-    buffer = RolloutBuffer(spec, sum(len(each.ended) for each in recordings.values()), memory_size)
+    recordings = read_recordings(demo_path, spec)
+    rows = sum(len(each.ended) for each in recordings.values())
+    size = rows * sum(sensor.nbytes for sensor in spec.sensors)
+    fits = device.type != "cuda" or size < _MAX_SHARE_OF_A_GPU * torch.cuda.mem_get_info(device)[0]
+    buffer = RolloutBuffer(spec, rows, device, memory_size, sequence_length, fits)
     for path, recording in recordings.items():
         if _form(recording.spec) != _form(spec):
             raise HeadlightError(
@@ -48,14 +49,7 @@ def load_demonstrations(
     return buffer
 
 
-def move_to(demonstrations: RolloutBuffer, device: torch.device) -> None:
-    """Have the device read them, and hold them too if they take little of its memory."""
-    size = demonstrations.capacity * demonstrations.row_bytes
-    fits = device.type != "cuda" or size < _MOST_OF_A_GPU * torch.cuda.mem_get_info(device)[0]
-    demonstrations.use_device(device, holds_observations=fits)
-
-
-def _refuse_stray_actions(path: Path, recording: Recording) -> None:
+def _refuse_stray_actions(path: str, recording: Recording) -> None:
     if not (stray := recording.stray_actions).any():
         return
     row, branch = np.argwhere(stray)[0]
@@ -74,28 +68,29 @@ def _form(spec: BehaviorSpec) -> object:
 
 def _add(buffer: RolloutBuffer, recording: Recording, guess_actions: bool) -> None:
     spec, ended = buffer.spec, recording.ended
-    rows = buffer.extend(len(ended))
+    rows, columns = buffer.size + np.arange(len(ended)), {}
     sensors = [(at, sensor) for at, sensor in enumerate(spec.sensors) if sensor.size]
     for (at, sensor), values in zip(sensors, (o for o in recording.obs if o.size), strict=True):
         if values.dtype != sensor.dtype:
             values = as_uint8(values) if sensor.dtype == "uint8" else values / np.float32(255)
-        buffer[f"obs_{at}"][rows] = values
+        columns[f"obs_{at}"] = values
     # Stray actions get here only if nothing will learn from them.
     discrete = recording.discrete.clip(0, np.array(spec.branches, int) - 1)
-    buffer["discrete"][rows] = discrete
-    buffer["continuous"][rows] = recording.continuous
     # What the expert did was allowed, whatever a stale mask says.
     action_mask, offsets = recording.action_mask.copy(), np.cumsum([0, *spec.branches])[:-1]
     np.put_along_axis(action_mask, discrete + offsets, True, axis=1)
-    buffer["action_mask"][rows] = action_mask
-    buffer["terminal"][rows] = recording.terminated
+    columns |= {"discrete": discrete, "continuous": recording.continuous}
+    columns |= {"action_mask": action_mask, "terminal": recording.terminated}
 
     # In the oldest files an episode's last record is also the next one's first.
     goes_on = ~ended[:-1] | (not recording.actions_were_late)
     if recording.lacks_last_actions and not guess_actions:
         goes_on &= ~ended[1:]
-    buffer["next"][rows] = np.append(np.where(goes_on, rows[1:], NONE), NONE)
-    buffer["prev"][rows] = np.append(NONE, np.where(goes_on & ~ended[1:], rows[:-1], NONE))
-    starts = np.where(buffer["prev"][rows] == NONE, rows, 0)
-    buffer["episode_step"][rows] = rows - np.maximum.accumulate(starts)
+    columns["next"] = np.append(np.where(goes_on, rows[1:], NONE), NONE)
+    columns["prev"] = np.append(NONE, np.where(goes_on & ~ended[1:], rows[:-1], NONE))
+    starts = np.where(columns["prev"] == NONE, rows, 0)
+    columns["episode_step"] = rows - np.maximum.accumulate(starts)
+    start, buffer.size = buffer.size, buffer.size + len(rows)
+    for name, values in columns.items():
+        buffer[name][start:] = torch.from_numpy(np.array(values))
     buffer.transitions += int(goes_on.sum())

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headlight_trainer.compute.transfer import Arrays
+from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.steps import Steps
 from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
 
@@ -11,23 +13,22 @@ from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
 class GroupBuffer(RolloutBuffer):
     """A rollout buffer that also keeps each row's group, and the order in which rows came."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         self._messages = 0
         self.add_column("group", (), "int64")
         # Even for a message's endings and odd for its decisions, which come after them.
         self.add_column("stamp", (), "int64")
         self.add_column("group_reward", (), "float32")  # the part of the reward that came with it
 
-    def append(self, steps: Steps) -> np.ndarray:
-        first = self.size
-        deciding = super().append(steps)
+    def link(self, steps: Steps) -> Arrays:
         self._messages += 1
-        self["group"][first:] = steps.group_keys()
-        self["stamp"][first:] = 2 * self._messages
-        self["stamp"][deciding] += 1
-        self["group_reward"][first:] = steps.groups.reward if steps.groups else 0.0
-        return deciding
+        count = len(steps.agent)
+        return super().link(steps) | {
+            "group": steps.group_keys(),
+            "stamp": 2 * self._messages + (np.arange(count) >= steps.ended),
+            "group_reward": steps.groups.reward if steps.groups else np.zeros(count, np.float32),
+        }
 
 
 class GroupMembership(NamedTuple):
@@ -45,8 +46,10 @@ class GroupMembership(NamedTuple):
 
 
 def membership_of(buffer: RolloutBuffer) -> GroupMembership:
-    """Work out the groups of a `GroupBuffer`'s rows."""
-    group, stamp, following = buffer["group"], buffer["stamp"], buffer["next"]
+    """Work out the groups of a `GroupBuffer`'s rows, on the host."""
+    names = ("group", "stamp", "next", "reward", "group_reward")
+    columns = {name: to_numpy(buffer[name]) for name in names}
+    group, stamp, following = columns["group"], columns["stamp"], columns["next"]
     order = np.lexsort((stamp, group))
     opens_group = np.append(True, np.diff(group[order]) != 0)
     opens_moment = opens_group | np.append(True, np.diff(stamp[order]) != 0)
@@ -54,13 +57,12 @@ def membership_of(buffer: RolloutBuffer) -> GroupMembership:
     moment[order], group_number[order] = opens_moment.cumsum() - 1, opens_group.cumsum() - 1
     group_ends = np.append(moment[order[opens_group]][1:], opens_moment.sum())
 
-    rows = np.arange(buffer.size)
     stays = (following != NONE) & (group[following] == group)
-    until = np.where(buffer.is_waiting(rows), group_ends[group_number], moment + 1)
+    until = np.where(to_numpy(buffer.is_waiting()), group_ends[group_number], moment + 1)
     until = np.where(stays, moment[following], until)
     members = _members(moment, until)
     return GroupMembership(
-        moment, members, _stand_ins(buffer, moment, members), _pooled(buffer, moment)
+        moment, members, _stand_ins(columns, moment, members), _pooled(columns, moment)
     )
 
 
@@ -76,22 +78,22 @@ def _members(first: np.ndarray, until: np.ndarray) -> np.ndarray:
     return members
 
 
-def _pooled(buffer: RolloutBuffer, moment: np.ndarray) -> np.ndarray:
-    rows = buffer.transition_rows()
-    following = buffer["next"][rows]
-    shared = buffer["group_reward"][following]
-    own = buffer["reward"][rows].astype(np.float64) - shared
+def _pooled(columns: Arrays, moment: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(columns["next"] != NONE)
+    following = columns["next"][rows]
+    shared = columns["group_reward"][following]
+    own = columns["reward"][rows].astype(np.float64) - shared
     earned_by = np.bincount(moment[following], own, minlength=moment.max() + 1).cumsum()
-    stays = buffer["group"][following] == buffer["group"][rows]
-    reward = np.zeros(buffer.size, np.float32)
+    stays = columns["group"][following] == columns["group"][rows]
+    reward = np.zeros(len(moment), np.float32)
     reward[rows] = shared + np.where(
         stays, earned_by[moment[following]] - earned_by[moment[rows]], own
     )
     return reward
 
 
-def _stand_ins(buffer: RolloutBuffer, moment: np.ndarray, members: np.ndarray) -> np.ndarray:
-    following, stamp = buffer["next"], buffer["stamp"]
+def _stand_ins(columns: Arrays, moment: np.ndarray, members: np.ndarray) -> np.ndarray:
+    following, stamp = columns["next"], columns["stamp"]
     has_ended = stamp % 2 == 0
     last_steps = np.flatnonzero((following != NONE) & has_ended[following])
     mates = members[moment[following[last_steps]]]
@@ -100,6 +102,6 @@ def _stand_ins(buffer: RolloutBuffer, moment: np.ndarray, members: np.ndarray) -
     lasting = np.where(has_ended[successors], stamp[successors], np.iinfo(np.int64).max)
     lasting = np.where(successors == NONE, 1, lasting) * ((mates != NONE) & ~has_ended[mates])
     outlived = lasting.max(axis=1) > 0
-    stand_in = np.arange(buffer.size)
+    stand_in = np.arange(len(moment))
     stand_in[last_steps[outlived]] = mates[outlived, lasting[outlived].argmax(axis=1)]
     return stand_in

@@ -14,7 +14,9 @@ from headlight_xorg.system.capacity import usable_memory_bytes
 
 _HEADROOM = 0.9
 # The rest is for the networks' updates, and for the players, which draw there.
-_MOST_OF_A_GPU = 0.6
+_MAX_SHARE_OF_A_GPU = 0.6
+# CUDA's context, its libraries' workspaces and our graphs, as measured on an H100.
+_CUDA_BYTES, _CUDNN_BYTES = 1400 * 2**20, 450 * 2**20
 _SMALLER = "Lower hidden_units, or shrink the observations"
 
 
@@ -29,8 +31,9 @@ class Footprint(NamedTuple):
 
     trained: int  # the weights that an optimizer changes
     frozen: int  # the others, such as a target network's
-    activations: int  # what autograd keeps of one piece of a minibatch
-    rows_per_piece: int
+    activations: int  # what autograd keeps of one minibatch, or of its micro-batch
+    max_rows: int  # that fit in one backward pass
+    rows_per_pass: int  # of a forward pass over a whole buffer
     gpu_free: int | None  # None where the networks are on the CPU
 
     @property
@@ -40,8 +43,8 @@ class Footprint(NamedTuple):
 
     @property
     def updating(self) -> int:
-        """Allocated during an update: autograd's gradient, the pieces' sum, both passes' values."""
-        return 2 * self.trained + 2 * self.activations
+        """Allocated during an update: autograd's gradient, and both passes' values."""
+        return self.trained + 2 * self.activations
 
     @property
     def saving(self) -> int:
@@ -69,9 +72,7 @@ def holds_observations(
         return False
     if device.type != "cuda":
         return True
-    buffers = 2 if settings.traits.on_policy else 1  # one fills while an update reads the other
-    needed = buffers * buffer_capacity(settings) * _row_bytes(spec, settings)
-    return needed <= _MOST_OF_A_GPU * torch.cuda.mem_get_info(device)[0]
+    return _gpu_bytes(spec, settings) <= _MAX_SHARE_OF_A_GPU * torch.cuda.mem_get_info(device)[0]
 
 
 def is_memory_full() -> bool:
@@ -85,6 +86,8 @@ class MemoryBudget:
     def __init__(self) -> None:
         self._reserved = 0  # promised, and not yet resident
         self._passing = 0  # the most that any behavior takes for a while; they take turns
+        self._on_gpu = _CUDA_BYTES
+        self._has_cudnn = False
         self._buffers: dict[str, tuple[int, str]] = {}  # by behavior: the host's bytes, and a line
 
     def reserve(
@@ -101,11 +104,11 @@ class MemoryBudget:
         elif device is not None and device.type == "cuda":
             if holds_observations(device, spec, settings):
                 line += " on the GPU"
-                row_bytes -= frame_bytes + _observation_bytes(spec, "float32")
-                frame_bytes = 0
+                self._on_gpu += _gpu_bytes(spec, settings)
+                row_bytes = frame_bytes = 0
             else:
                 line += ", too much for the GPU, so the host holds it and training is slower"
-        if rows * row_bytes > (room := self._room()):
+        if row_bytes and rows * row_bytes > (room := self._room()):
             fitting = float(f"{max(0.0, 0.9 * room / row_bytes):.2g}")
             may_compress = frame_bytes and not settings.traits.on_policy
             other = "set compress_replay: true, " if may_compress else ""
@@ -130,7 +133,11 @@ class MemoryBudget:
                 "players on this GPU, or pass --torch-device cpu."
             )
         else:
-            on_gpu = f", and about {size_text(footprint.held + footprint.updating)} of GPU memory"
+            self._on_gpu += footprint.held + footprint.updating
+            self._has_cudnn |= any(sensor.is_image for sensor in spec.sensors)
+            self._has_cudnn |= settings.network_settings.memory is not None
+            total = self._on_gpu + _CUDNN_BYTES * self._has_cudnn
+            on_gpu = f", and {size_text(total)} of GPU memory, with CUDA's own"
         if passing - self._passing > (room := self._room()):
             raise HeadlightError(
                 f"{buffer} and its updates {size_text(passing)}, but "
@@ -139,7 +146,7 @@ class MemoryBudget:
             )
         self._passing = max(self._passing, passing)
         peak = psutil.Process().memory_info().rss + self._reserved + self._passing
-        return f"{buffer}. At its peak the trainer takes about {size_text(peak)} in all{on_gpu}."
+        return f"{buffer}. At its peak the trainer takes about {size_text(peak)} of RAM{on_gpu}."
 
     def reserve_second_buffer(self, spec: BehaviorSpec, settings: BehaviorSettings) -> bool:
         """For collecting while an update reads the first. A replay needs none."""
@@ -160,11 +167,16 @@ def _observation_bytes(spec: BehaviorSpec, dtype: str) -> int:
     return sum(sizes) * np.dtype(dtype).itemsize
 
 
+def _gpu_bytes(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
+    buffers = 2 if settings.traits.on_policy else 1  # one fills while an update reads the other
+    return buffers * buffer_capacity(settings) * _row_bytes(spec, settings)
+
+
 def _row_bytes(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
     memory, traits = settings.network_settings.memory, settings.traits
     size = memory.memory_size if memory else 0
     other_states = len(traits.recurrent_states)
-    return RolloutBuffer(spec, 1, size).row_bytes + 4 * size * other_states
+    return RolloutBuffer(spec, 1, memory_size=size).row_bytes + 4 * size * other_states
 
 
 def _resident_bytes() -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import torch
 from numpy.lib import format as npy
 
 from headlight_trainer.envs.arrays import to_numpy
@@ -35,15 +36,16 @@ def write_columns(
                     member.write(to_numpy(column[rows]).tobytes())
 
 
-def read_columns(path: Path, columns: Mapping[str, Any], most: int) -> tuple[np.ndarray, int]:
-    """Fill the columns with the newest `most` rows, oldest first.
+def read_columns(path: Path, columns: Mapping[str, Any], count: int) -> tuple[torch.Tensor, int]:
+    """Fill the columns with the newest `count` rows, oldest first.
 
-    Returns the numbers that those rows had in the file, and how many it holds.
+    Returns the new number of each of the file's rows, which is -1 for those left out and for the
+    index -1, and how many were kept.
     """
     with np.load(path, allow_pickle=False) as saved, zipfile.ZipFile(path) as archive:
         size = len(saved["next"])
-        kept = ((np.arange(size) + saved["written"]) % max(size, 1))[-most:]
-        new_row = np.full(size, -1)
+        kept = ((np.arange(size) + saved["written"]) % max(size, 1))[-count:]
+        new_row = np.full(size + 1, -1)
         new_row[kept] = np.arange(len(kept))
         for name, column in columns.items():
             key = name if name in saved else _FORMAT_1_COLUMNS.get(name, name)
@@ -55,12 +57,15 @@ def read_columns(path: Path, columns: Mapping[str, Any], most: int) -> tuple[np.
                 if shape != (size, *own.shape[1:]) or dtype != own.dtype:
                     raise ValueError(f"its column {name} is of another shape or type")
                 for rows in _chunks(size, own.nbytes):
-                    count = rows.stop - rows.start
-                    data = member.read(count * own.nbytes)
-                    chunk = np.frombuffer(data, dtype).reshape(count, *shape[1:])
+                    data = member.read((rows.stop - rows.start) * own.nbytes)
+                    chunk = np.frombuffer(data, dtype).reshape(rows.stop - rows.start, *shape[1:])
                     is_kept = new_row[rows] >= 0
-                    column[new_row[rows][is_kept]] = chunk[is_kept]
-    return kept, size
+                    places, values = (
+                        torch.from_numpy(each[is_kept]).to(column.device)
+                        for each in (new_row[rows], chunk)
+                    )
+                    column.index_copy_(0, places, values)
+    return torch.from_numpy(new_row), len(kept)
 
 
 def _chunks(size: int, row_bytes: int) -> Iterator[slice]:

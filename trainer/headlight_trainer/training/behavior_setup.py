@@ -65,9 +65,17 @@ class BehaviorSetup:
         self.budget.reserve(spec, settings, self.device)
         lockstep = self.config.env_settings.lockstep
         trainer = BehaviorTrainer(
-            spec, settings, self.device, seed, inference, self.group, self.console.warn, lockstep
+            spec,
+            settings,
+            self.device,
+            seed,
+            inference,
+            self.group,
+            self.console.warn,
+            lockstep,
+            self.console.say,
         )
-        self.console.say(self.budget.reserve_networks(spec, settings, trainer.algorithm.footprint))
+        self.console.say(self.budget.reserve_networks(spec, settings, trainer.schedule.footprint))
         for name in trainer.algorithm.signals:
             if settings.reward_signals.named[name].network_settings.memory:
                 self.console.warn(f"The {name} signal has no memory; that key does nothing.")

@@ -8,15 +8,19 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from headlight_trainer.algorithms.base import Metrics
-from headlight_trainer.algorithms.registry import make_algorithm
 from headlight_trainer.algorithms.reward_limit import RewardLimit
-from headlight_trainer.algorithms.weight_check import WeightCheck
 from headlight_trainer.checkpoints.checkpoint import Checkpoint, Diverged
 from headlight_trainer.compute.group import ALONE, LocalGroup
 from headlight_trainer.compute.threads import threads_for, using_threads
 from headlight_trainer.config.behavior import BehaviorSettings
+from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions, Stat, Steps
+from headlight_trainer.learning.collector import Collector
+from headlight_trainer.learning.compiling import Compiler
+from headlight_trainer.learning.observer import Observer
+from headlight_trainer.learning.setup import make_schedule
+from headlight_trainer.learning.weight_check import WeightCheck
 from headlight_trainer.metrics.episode_stats import EpisodeStats
 from headlight_trainer.metrics.pictures import Clip
 from headlight_trainer.metrics.summary import Summary
@@ -52,17 +56,19 @@ class BehaviorTrainer:
         group: LocalGroup = ALONE,
         warn: Callable[[str], None] = warnings.warn,
         lockstep: bool = False,
+        say: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.spec = spec
         self.settings = settings
         self.step = 0
         self.updates = 0  # finished since this process began
         try:
-            self.algorithm = make_algorithm(spec, settings, device, seed, group)
+            self.schedule = make_schedule(spec, settings, device, seed, group)
         except Exception as error:
             self._explain(error)
-        self.policy = self.algorithm.policy
-        self.buffer = self.algorithm.buffer
+        self.algorithm = algorithm = self.schedule.algorithm
+        self.policy, self.buffer = algorithm.policy, algorithm.buffer
+        self.collector = Collector(self.policy, self.buffer)
         extrinsic = settings.reward_signals.extrinsic
         self.summary = Summary(extrinsic.strength if extrinsic else None)
         self.clip = Clip(spec)
@@ -71,6 +77,13 @@ class BehaviorTrainer:
         self.update_listeners: list[Callable[[Metrics], None]] = []  # get an update's metrics
         self._reward_limit = RewardLimit(spec.name, warn)
         self._is_alone = group.size == 1
+        self._observers = [Observer(self.policy.inputs, device, self._is_alone)]
+        self._observers += [
+            Observer(s.inputs, device) for s in algorithm.signals.values() if s.observes
+        ]
+        self._compiler = Compiler(self.schedule, self._is_alone and not lockstep, say)
+        self._weight_check: WeightCheck | None = None
+        self._warn = warn
         self._unreported = EpisodeStats()
         self._inference = inference
         self._wants_to_stop = self._is_stopped = False
@@ -84,7 +97,7 @@ class BehaviorTrainer:
     @property
     def lag(self) -> float:
         """Gradient steps that were due but not yet taken when recent actions were chosen."""
-        return self.algorithm.lag
+        return self.schedule.lag
 
     @property
     def has_auto_ratio(self) -> bool:
@@ -104,29 +117,31 @@ class BehaviorTrainer:
 
     def decide(self, batch: Sequence[Steps]) -> list[tuple[Steps, Actions]]:
         """Store the steps, and return the actions of the agents that wait."""
-        learns = not (self.finished or self._inference)
+        learns, learned = not (self.finished or self._inference), list(batch)
         if not self.finished:
             episodes = EpisodeStats() if self._is_alone else self._unreported
             scale = self.algorithm.reward_scale
-            for steps in batch:
+            for at, steps in enumerate(batch):
                 episodes.add(steps)
                 self.clip.watch(steps)
                 if learns:
-                    self._reward_limit.apply(steps)
-                if scale:
-                    episodes.reward_sums.append(scale.measure(steps))
+                    learned[at], usual_rewards = self._reward_limit.apply(steps)
+                    if scale:
+                        episodes.reward_sums.append(scale.measure(steps, usual_rewards))
             if self._is_alone:
                 self._count(episodes)
         try:
             if learns:
+                self.schedule.note_decision(self.step)
                 self.algorithm.advance_to(self.step)
             replies = []
-            for steps in batch:
+            for steps in learned:
+                for observer in self._observers if learns else ():
+                    observer.observe(steps.obs, steps.ended)
                 # A replay takes at most half its rows at once.
                 fits = self.buffer.grows or 2 * len(steps.agent) <= self.buffer.capacity
-                parts = [steps] if fits else steps.by_worker()
-                for part in parts:
-                    replies.append((part, self.policy.answer(part, self.buffer, observe=learns)))
+                for part in [steps] if fits else steps.by_worker():
+                    replies.append((part, self.collector.answer(part)))
             return replies
         except Exception as error:
             self._explain(error)
@@ -142,14 +157,15 @@ class BehaviorTrainer:
     def take_report(self) -> RankReport:
         """What this rank has to add at a meeting."""
         episodes, self._unreported = self._unreported, EpisodeStats()
-        moments = self.policy.inputs.take_moments()
+        episodes.reward_sums = list(map(to_numpy, episodes.reward_sums))
+        moments = self._observers[0].take_moments()
         return RankReport(episodes, moments, self.buffer.transitions, self._wants_to_stop)
 
     def merge(self, reports: Sequence[RankReport]) -> None:
         """Count every rank's report, this one's included."""
         for report in reports:
             self._count(report.episodes)
-            self.policy.inputs.update(report.moments)
+            self._observers[0].update(report.moments)
             self._is_stopped |= report.wants_to_stop
 
     def learn(self, players_wait: Callable[[], bool] = bool) -> Iterator[None]:
@@ -164,15 +180,19 @@ class BehaviorTrainer:
         if self._update is None:
             if not self.algorithm.is_due():
                 return
+            if not self.updates:
+                self._begin_learning()
             self._update = self._checked_update()
-        with using_threads(self._threads):
+        progress = self.algorithm.progress_at(self.step)
+        with using_threads(self._threads), self._compiler.updating(progress):
             for scalars in self._update:
                 if scalars:
                     self.summary.add(scalars)
                     for listener in self.update_listeners:
                         listener(scalars)
+                    self._review()
                 yield
-                if self.algorithm.may_pause() and players_wait():
+                if self.schedule.may_pause() and players_wait():
                     return
         self._update = None
         self.updates += 1
@@ -199,31 +219,36 @@ class BehaviorTrainer:
         for listener in self.listeners:
             listener(episodes)
 
+    def _begin_learning(self) -> None:
+        self._weight_check = WeightCheck(self.schedule)
+        if (obstacle := self.schedule.review()) and self.policy.device.type == "cuda":
+            self._warn(
+                f"'{self.spec.name}' learns without CUDA graphs, which is slower, because "
+                f"{obstacle}. See docs/api.md#static-code."
+            )
+
+    def _review(self) -> None:
+        """Notice what callbacks have changed, and what the device has kept to tell."""
+        self.schedule.review()
+        self.collector.review()
+        self._reward_limit.warn_of_explosions()
+        self._observers[0].warn_of_outliers()
+
     def _checked_update(self) -> Iterator[Metrics]:
-        algorithm, check = self.algorithm, None
-        if not self.updates:
-            networks = {n: p for n, p in self.parts().items() if isinstance(p, torch.nn.Module)}
-            check = WeightCheck(networks)
         try:
-            for scalars in algorithm.update(self.step):
+            if self.algorithm.reward_scale:
+                self.algorithm.reward_scale.refresh()
+            for scalars in self.algorithm.update(self.step):
                 if scalars and not all(map(math.isfinite, scalars.values())):
                     raise Diverged(self.spec.name, self.step)
-                yield scalars | self._gpu_metrics() if scalars else {}
-            if check:
-                algorithm.join()
-                lr = algorithm.learning_rate_at(self.step)
-                check.verify(algorithm.gradient_of, lr, algorithm.hyper.adam_epsilon)
+                if scalars and self.policy.device.type == "cuda":
+                    share = self.schedule.graphed_steps / max(1, self.algorithm.gradient_steps)
+                    scalars = scalars | {"Speed/Graph Replay Share": share}
+                yield scalars
+            if self._weight_check and self._weight_check.verify(self.step):
+                self._weight_check = None
         except Exception as error:
             self._explain(error)
-
-    def _gpu_metrics(self) -> Metrics:
-        algorithm, device = self.algorithm, self.policy.device
-        if device.type != "cuda":
-            return {}
-        return {
-            "Speed/Graph Replay Share": algorithm.graphed_steps / max(1, algorithm.gradient_steps),
-            "Speed/GPU Memory Peak MiB": torch.cuda.max_memory_reserved(device) / 2**20,
-        }
 
     def _explain(self, error: Exception) -> NoReturn:
         """Raise what the user can mend as an error that says how, and anything else as it is."""

@@ -26,6 +26,7 @@ class TrainerController:
         self.curriculum = setup.curriculum
         self.opponents: dict[str, OpponentPool] = {}
         self.budget = setup.budget
+        self.device = setup.device
         self.admission_listeners: list[Callable[[BehaviorTrainer], None]] = []
         self.is_stopped = False
         self._setup = setup

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from headlight_trainer.compute.transfer import pinned_bytes, pins_memory
 from headlight_trainer.envs.manager import EnvManager
 from headlight_trainer.training.controller import TrainerController
 from headlight_trainer.training.overlap import Overlap
@@ -20,6 +21,8 @@ def run_loop(
 ) -> None:
     """Train until done or stopped. Ranks `synchronize` at least once every `wait_s`."""
     pool, timers = env_manager.pool, logger.timers
+    if pins_memory(controller.device):
+        pool.stage_in(pinned_bytes)
     while not (stop or controller.finished):
         env_manager.restart_dead_displays()
         polled = pool.recv(wait_s)

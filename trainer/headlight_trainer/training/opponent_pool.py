@@ -8,6 +8,7 @@ from torch import Tensor
 
 from headlight_trainer.algorithms.registry import make_policy
 from headlight_trainer.envs.steps import Actions, Steps
+from headlight_trainer.learning.collector import Collector
 from headlight_trainer.storage.rollout_buffer import RolloutBuffer
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 
@@ -30,10 +31,9 @@ class OpponentPool:
         self._playing: int | None = None  # which snapshot, or None for the latest policy
         self._random = np.random.default_rng(seed)
         self._policy = make_policy(trainer.spec, trainer.settings, trainer.policy.device)
-        self._buffer = RolloutBuffer(
-            trainer.spec, 2 * _ROWS_KEPT, self._policy.backbone.memory_size
-        )
-        self._buffer.use_device(self._policy.device)
+        memory_size = self._policy.backbone.memory_size
+        self._buffer = RolloutBuffer(trainer.spec, 2 * _ROWS_KEPT, self._policy.device, memory_size)
+        self._collector = Collector(self._policy, self._buffer)
         self._open_groups = np.zeros(0, np.int64)  # by agent key
 
     @property
@@ -52,7 +52,7 @@ class OpponentPool:
             self.swap()
         if self._buffer.transitions > _ROWS_KEPT:
             self._buffer.clear()
-        return [(steps, self._policy.answer(steps, self._buffer)) for steps in batch]
+        return [(steps, self._collector.answer(steps)) for steps in batch]
 
     def keep_snapshot_if_due(self) -> None:
         if self._snapshots and self.trainer.step - self._saved_at <= self.settings.save_steps:

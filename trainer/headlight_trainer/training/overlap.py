@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from headlight_trainer.training.controller import TrainerController
 
 _FIRST_LOOK_S = 1.0
-_LEAST_WAITING_SHARE = 0.25
-_LEAST_UPDATING_SHARE = 0.05
+_MIN_WAITING_SHARE = 0.25
+_MIN_UPDATING_SHARE = 0.05
 
 
 class Overlap:
@@ -31,12 +31,14 @@ class Overlap:
             return
         waiting, updating = seconds.get("waiting", 0.0), seconds.get("updating", 0.0)
         total = waiting + updating + seconds.get("acting", 0.0)
-        pays = waiting > _LEAST_WAITING_SHARE * total and updating > _LEAST_UPDATING_SHARE * total
+        pays = waiting > _MIN_WAITING_SHARE * total and updating > _MIN_UPDATING_SHARE * total
         for trainer in self._controller:
             name, asked = trainer.spec.name, trainer.settings.threaded
             if name in self._settled:
                 continue
-            if asked is not None:
+            if trainer.buffer.is_fed_tensors:
+                overlaps = False  # the simulator and the learner share one device
+            elif asked is not None:
                 overlaps = asked
             elif trainer.policy.device.type != "cpu" or trainer.has_auto_ratio:
                 overlaps = True
@@ -50,7 +52,7 @@ class Overlap:
             if not overlaps:
                 continue
             if self._controller.budget.reserve_second_buffer(trainer.spec, trainer.settings):
-                trainer.algorithm.overlaps = True
-                self._say(f"{name} learns while its players step.")
+                trainer.schedule.overlaps = True
+                self._say(f"{name}'s updates overlap with collection.")
             elif asked:
                 self._say(f"{name} is not threaded after all: a second buffer does not fit.")

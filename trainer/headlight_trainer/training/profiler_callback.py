@@ -5,6 +5,8 @@ import functools
 import time
 from dataclasses import replace
 
+import torch
+
 from headlight_trainer.compute.devices import uuid_of
 from headlight_trainer.config.presets import EFFICIENT
 from headlight_trainer.envs.unity.backend import UnityBackend
@@ -54,6 +56,9 @@ class Profiler(Callback):
                     self._save()
 
     def on_summary(self, run: Run, event: SummaryEvent) -> None:
+        if (device := run.controller.trainers[event.behavior].policy.device).type == "cuda":
+            peak = torch.cuda.max_memory_reserved(device) / 2**20
+            run.log(event.behavior, "Speed/GPU Memory Peak MiB", peak)
         self._summarize()
 
     def on_end(self, run: Run) -> None:
@@ -76,12 +81,12 @@ class Profiler(Callback):
         return self._profile(self._meter.recent())
 
     def _read(self) -> None:
-        algorithms = [trainer.algorithm for trainer in self._run.controller]
+        schedules = [trainer.schedule for trainer in self._run.controller]
         counts = Usage(
             steps=sum(self._run.steps.values()),
             decoding_s=self._run.env_manager.pool.decoding_s,
-            gradient_steps=sum(algorithm.gradient_steps for algorithm in algorithms),
-            graphed_steps=sum(algorithm.graphed_steps for algorithm in algorithms),
+            gradient_steps=sum(each.algorithm.gradient_steps for each in schedules),
+            graphed_steps=sum(each.graphed_steps for each in schedules),
         )
         self._meter.read(counts)
         self._setup = self._find_setup()
@@ -154,7 +159,7 @@ class Profiler(Callback):
             time_scale=config.engine_settings.time_scale,
             batch_products=max(self._batch_products.values()),
             replays=not all(trainer.settings.traits.on_policy for trainer in trainers),
-            overlaps=any(trainer.algorithm.overlaps for trainer in trainers),
+            overlaps=any(trainer.schedule.overlaps for trainer in trainers),
             lockstep=config.env_settings.lockstep,
             is_efficient=config.preset == EFFICIENT
             and not any(trainer.settings.traits.on_policy for trainer in trainers),

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, cast
 
-from headlight_trainer.algorithms.off_policy import OffPolicyAlgorithm
 from headlight_trainer.checkpoints.layout import REPLACED
+from headlight_trainer.learning.replay_schedule import ReplaySchedule
 from headlight_trainer.profiling.live import BehaviorState
 from headlight_trainer.training.callbacks import Callback, EvaluationEvent, SummaryEvent
 from headlight_trainer.training.run import Run
@@ -81,7 +81,7 @@ class ProgressDisplay(Callback):
                     "or lower the buffer_size or buffer_init_steps that an update waits for."
                 )
             elif trainer.has_auto_ratio and trainer.updates:
-                ratio = cast(OffPolicyAlgorithm, trainer.algorithm).ratio.steps_per_update
+                ratio = cast(ReplaySchedule, trainer.schedule).ratio.steps_per_update
                 run.console.say(f"  {name} took one gradient step for every {ratio:.3g} steps.")
             for path in run.outputs(name):
                 run.console.say(f"  {run.folder.shown(path)}")

@@ -12,6 +12,7 @@ from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.steps import Actions
 from headlight_xorg.errors import HeadlightError
 from tests.scenes.gyms import Spaces, Toy, everything
+from tests.support import first_sensor, transition_rows
 from tests.trainer.envs.playing import Played
 
 STACK = np.random.default_rng(0).integers(256, size=(2, 16, 20, 3), dtype=np.uint8)
@@ -119,16 +120,18 @@ def test_unsupported_spaces_and_broken_promises_are_named():
 
 
 def pairs(buffer):
-    rows = buffer.transition_rows()
+    rows = transition_rows(buffer)
     return list(
-        zip(*(buffer.obs(at)[0].tolist() for at in (rows, buffer["next"][rows])), strict=True)
+        zip(
+            *(first_sensor(buffer, at).tolist() for at in (rows, buffer["next"][rows])), strict=True
+        )
     )
 
 
 def test_a_reset_is_no_transition():
     buffer = played(Toy, 10)
     assert pairs(buffer) == [([n], [n + 1]) for n in range(5)] * 2
-    assert (buffer["reward"][buffer.transition_rows()].sum(), buffer["terminal"].sum()) == (10, 2)
+    assert (buffer["reward"][transition_rows(buffer)].sum(), buffer["terminal"].sum()) == (10, 2)
 
 
 def test_action_repeat_sums_rewards_and_a_time_limit_truncates():
@@ -142,11 +145,11 @@ def test_gymnasiums_frame_stack_is_stored_once_and_reads_back_the_same():
     reference = FrameStackObservation(Toy(), 3)
     expected = [reference.reset()[0], *(reference.step([0])[0] for _ in range(3))]
     assert buffer["obs_0"].shape == (4, 1)
-    assert buffer.obs(np.arange(4))[0].tolist() == [obs.ravel().tolist() for obs in expected]
+    assert first_sensor(buffer, np.arange(4)).tolist() == [obs.ravel().tolist() for obs in expected]
     codec = SpaceCodec.from_json(buffer.spec.spaces)
     single, batched = codec.observe(expected[3]), codec.observe(np.stack(expected[1:]))
     assert (single.is_batched, batched.is_batched) == (False, True)
-    assert batched.sensors[0].tolist() == buffer.obs(np.arange(1, 4))[0].tolist()
+    assert batched.sensors[0].tolist() == first_sensor(buffer, np.arange(1, 4)).tolist()
 
 
 def test_wrappers_take_their_arguments():

@@ -12,10 +12,9 @@ from headlight_trainer.envs.unity import messages
 from headlight_trainer.envs.unity.client import Observation, vector_observation
 from headlight_trainer.envs.unity.recording import read_recording
 from headlight_trainer.storage.demonstrations import load_demonstrations
-from headlight_trainer.storage.rollout_buffer import SequenceBatch
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 from headlight_xorg.errors import HeadlightError
-from tests.support import UNITY_DATA, VECTOR_SPEC, needs_unity_data, record_expert
+from tests.support import UNITY_DATA, VECTOR_SPEC, needs_unity_data, record_expert, transition_rows
 
 DEMOS = UNITY_DATA / "demos"
 
@@ -27,15 +26,15 @@ def ours(tmp_path_factory):
 
 def test_late_actions_are_paired_with_what_the_expert_saw(ours):
     buffer = load_demonstrations(str(ours.parent), read_recording(ours).spec, guess_actions=False)
-    rows = buffer.transition_rows()
+    rows = transition_rows(buffer)
     assert len(rows) == 32 and (buffer["continuous"][rows] == buffer["obs_0"][rows]).all()
-    assert buffer.sequences(10).mask.shape == (8, 4)
+    assert buffer["episode_step"][rows].tolist() == [0, 1, 2, 3] * 8
 
 
 def test_a_recording_of_other_sensors_or_none_at_all_is_refused(ours):
     with pytest.raises(HeadlightError, match="not recorded with the sensors and actions"):
         load_demonstrations(str(ours), VECTOR_SPEC, guess_actions=True)
-    with pytest.raises(HeadlightError, match=r"no \.demo file at"):
+    with pytest.raises(HeadlightError, match=r"no \.demo or \.npz file at"):
         load_demonstrations("missing.demo", VECTOR_SPEC, guess_actions=True)
 
 
@@ -83,7 +82,7 @@ def test_the_live_player_decides_the_order_of_a_sparse_grid(
     assert alone.assumed_order == ("hwc" if is_ambiguous else None)
     live = replace(alone.spec, unity_package=package, float_image_order=order)
     buffer = load_demonstrations(str(path), live, guess_actions=True)
-    assert (buffer["obs_0"][buffer.transition_rows()] == grid).all()
+    assert (buffer["obs_0"][transition_rows(buffer)].numpy() == grid).all()
 
 
 def test_an_action_past_its_branch_stops_only_those_who_learn_from_actions(tmp_path):
@@ -137,7 +136,7 @@ def test_unitys_recordings_load(runs, name, steps, shapes, late):
 def test_each_action_is_the_one_that_tilted_the_platform(name):
     path = DEMOS / f"{name}.demo"
     buffer = load_demonstrations(str(path), read_recording(path).spec, guess_actions=False)
-    rows = buffer.transition_rows()
+    rows = transition_rows(buffer)
     tilt = buffer["obs_0"][buffer["next"][rows], 0] - buffer["obs_0"][rows, 0]
     assert np.corrcoef(tilt, buffer["continuous"][rows, 0])[0, 1] > 0.95
 
@@ -151,18 +150,16 @@ def test_cloning_predicts_held_out_actions(name):
     settings["hyperparameters"] = {"learning_rate": 1e-3}
     spec, cpu = read_recording(path).spec, torch.device("cpu")
     behavior = BehaviorTrainer(spec, BehaviorSettings.model_validate(settings), cpu, 0)
-    cloning, policy = behavior.algorithm.cloning, behavior.policy
-    buffer, split = cloning._buffer, int(0.8 * len(cloning._sequences.rows))
-    held_out = cloning._sequences.rows[split:, 0]  # the last episodes
-    cloning._sequences = SequenceBatch(*(part[:split] for part in cloning._sequences))
+    cloning, policy = behavior.schedule.cloning, behavior.policy
+    buffer, split = cloning._buffer, int(0.8 * len(cloning._first_rows))
+    cloning._first_rows, held_out = cloning._first_rows.tensor_split([split])  # the last episodes
     cloning._batches = split // 128
-    list(cloning.update(0))
+    list(cloning.steps(0))
 
     policy.deterministic = True
-    guessed = policy.act(
-        buffer.obs(held_out), buffer["action_mask"][held_out], buffer["memory"][held_out]
-    )
-    taken = buffer["discrete"][held_out, 0]
+    seen = list(buffer.observations(held_out).values())
+    guessed = policy.act(seen, *buffer.take(held_out, "action_mask", "memory").values())
+    taken = buffer["discrete"][held_out, 0].numpy()
     accuracy, commonest = (
         (guessed.discrete[:, 0] == taken).mean(),
         np.bincount(taken).max() / len(taken),

@@ -10,6 +10,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
 from headlight_trainer.envs.steps import Actions
 from tests.scenes.gyms import Counter, Lives
+from tests.support import first_sensor, transition_rows
 from tests.trainer.envs.playing import Played
 
 every_mode = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
@@ -57,8 +58,8 @@ class Masked(Counter):
 @every_mode
 def test_masks_reach_the_copy_that_gave_them(mode):
     buffer = Played(vector(mode, Masked, functools.partial(Masked, 2)), 10).buffer
-    rows = buffer.transition_rows()
-    counts = np.asarray(buffer.obs(rows)[0])[:, 0].tolist()
+    rows = transition_rows(buffer)
+    counts = first_sensor(buffer, rows)[:, 0].tolist()
     assert buffer["action_mask"][rows].tolist() == [[count != 0, count != 1] for count in counts]
 
 
@@ -167,7 +168,7 @@ def test_atari_scores_are_those_of_the_bare_game():
     game.play(1)
     while not is_over:
         if length == 9:
-            stack = np.asarray(game.buffer.obs(np.array([9]))[0])
+            stack = first_sensor(game.buffer, [9])
             assert np.array_equal(stack, frames.transpose(0, 2, 3, 1))
         frames, reward, is_over, _, _ = bare.step(
             game.actions["ALE-SpaceInvaders-v5"].discrete[:, 0]

@@ -177,7 +177,10 @@ class PythonBackend(EnvBackend):
         samplers = launch.command.parameters if launch.command else self.samplers
         state = launch.wrapper_state or self.factory.wrapper_state
         factory = replace(self.factory, wrapper_state=state)
-        batch = open_batch(factory, seeds, samplers, self.rules, first=first)
+        is_training = factory.in_process and not factory.evaluates
+        batch = open_batch(
+            factory, seeds, samplers, self.rules, first=first, stays_on_device=is_training
+        )
         with closing(batch):
             batch.games = dict(enumerate(seeds)) if has_games else None
             while True:

@@ -45,18 +45,6 @@ class Recording:
         return (self.discrete < 0) | (self.discrete >= self.spec.branches)
 
 
-def recording_files(path: Path) -> list[Path]:
-    """List the file itself, or the .demo files of a folder."""
-    # macOS leaves a "._" file beside each one that it copies to a foreign disk.
-    found = path.glob("*.demo") if path.is_dir() else [path]
-    files = sorted(file for file in found if file.is_file() and not file.name.startswith("._"))
-    if not files:
-        raise HeadlightError(
-            f"There is no .demo file at {path.absolute()}. Give a recording, or a folder of them."
-        )
-    return files
-
-
 def read_recording(path: Path, package: str = "", float_image_order: str = "auto") -> Recording:
     """Read a .demo file. It names no version, so `package` says which one wrote its images."""
     try:

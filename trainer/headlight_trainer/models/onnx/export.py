@@ -151,12 +151,13 @@ def _continuous(head: nn.Module, graph: Graph, features: str, is_greedy: bool) -
     def for_environment(action: str) -> str:
         if isinstance(head, SquashedGaussianHead):
             return graph.op("Tanh", action)
-        clipped = graph.op("Clip", action, min=-ACTION_CLIP, max=ACTION_CLIP)
-        return graph.op("Div", clipped, ACTION_CLIP)
+        if head.clips:
+            action = graph.op("Clip", action, min=-ACTION_CLIP, max=ACTION_CLIP)
+        return graph.op("Div", action, ACTION_CLIP)
 
     likeliest = for_environment(mean)
     if is_greedy:
-        return graph.op("Clip", likeliest, min=-1.0, max=1.0), likeliest
+        return graph.op("Div", likeliest, 1.0), likeliest  # each output needs a node of its own
     if isinstance(head, PolicyHead) and head.log_std is not None:
         std = head.log_std.exp()
     else:

@@ -9,11 +9,11 @@ from headlight_trainer.models.backbone import Backbone, Encoders
 from headlight_trainer.models.placement import layer_statistics
 from headlight_trainer.models.policy import Policy
 from headlight_trainer.storage.memory_budget import Footprint
+from headlight_xorg.system.capacity import usable_memory_bytes
 
-_CPU_PIECE_BYTES = 64 * 2**20
-_MOST_CPU_IMAGES = 256
-_PIECES_IN_A_GPU = 16
-_FEWEST_ROWS = 4  # halved, a piece still has the two rows that BatchNorm needs
+_SHARE_FOR_ACTIVATIONS = 1 / 8  # of the device's memory. The backward pass takes as much again.
+_PASS_BYTES = {"cpu": 2**26, "cuda": 2**30}
+_MIN_ROWS = 4  # halved, a micro-batch still has the two rows that BatchNorm needs
 
 
 def measure_footprint(policy: Policy, networks: Sequence[nn.Module], batch_size: int) -> Footprint:
@@ -27,17 +27,12 @@ def measure_footprint(policy: Policy, networks: Sequence[nn.Module], batch_size:
     for buffer, before in statistics:
         buffer.copy_(before)
 
-    gpu_free = None
+    gpu_free, total = None, usable_memory_bytes()
     if policy.device.type == "cuda":
-        gpu_free, gpu_total = torch.cuda.mem_get_info(policy.device)
-        rows = gpu_total // _PIECES_IN_A_GPU // row
-    else:
-        # Each piece writes a whole gradient, which a large network must spread over more rows.
-        rows = max(_CPU_PIECE_BYTES, trained) // row
-        if any(sensor.is_image for sensor in policy.spec.sensors):
-            rows = min(rows, _MOST_CPU_IMAGES)
-    rows = max(_FEWEST_ROWS, rows)
-    return Footprint(trained, frozen, row * min(rows, batch_size), rows, gpu_free)
+        gpu_free, total = torch.cuda.mem_get_info(policy.device)
+    rows = max(_MIN_ROWS, int(_SHARE_FOR_ACTIVATIONS * total // row))
+    per_pass = max(_MIN_ROWS, min(rows, _PASS_BYTES.get(policy.device.type, total) // row))
+    return Footprint(trained, frozen, row * min(rows, batch_size), rows, per_pass, gpu_free)
 
 
 def _readers_in(network: nn.Module) -> Iterator[nn.Module]:

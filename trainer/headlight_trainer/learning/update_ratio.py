@@ -4,9 +4,9 @@ import math
 
 from headlight_trainer.config.hyperparameters import ReplaySettings
 
-_MOST_STEPS_AHEAD = 512
-_MOST_AUTO_STEPS_AHEAD = 64  # what it owes is already the least that learns well
-_MOST_STEPS_SAVED_UP = 512
+_MAX_STEPS_AHEAD = 512
+_MAX_AUTO_STEPS_AHEAD = 64  # what it owes is already the least that learns well
+_MAX_STEPS_SAVED_UP = 512
 
 
 class UpdateRatio:
@@ -30,7 +30,7 @@ class UpdateRatio:
         self._steps += steps
         if self.is_auto and fills_waits:
             self._owed = max(0.0, self._owed) + steps / self._most
-            saved_up = min(self._allowed, _MOST_STEPS_SAVED_UP / self._fewest)
+            saved_up = min(self._allowed, _MAX_STEPS_SAVED_UP / self._fewest)
             self._allowed = max(self._owed, saved_up + steps / self._fewest)
         else:
             # From the totals, so that no rounding builds up.
@@ -52,7 +52,7 @@ class UpdateRatio:
     @property
     def may_wait(self) -> bool:
         """Whether collection may run further ahead of the gradient steps that are owed."""
-        limit = _MOST_AUTO_STEPS_AHEAD if self.is_auto else _MOST_STEPS_AHEAD
+        limit = _MAX_AUTO_STEPS_AHEAD if self.is_auto else _MAX_STEPS_AHEAD
         return self._owed * self._most < limit
 
     @property

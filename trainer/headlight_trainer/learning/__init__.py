@@ -1,0 +1,1 @@
+"""When and how algorithms learn: collecting steps, drawing minibatches and stepping optimizers."""
