@@ -1,8 +1,8 @@
 """Steps a second beside Stable-Baselines3 and SBX, with the same widths and update ratios.
 
-The side `headlight` has no compiler. `first` may compile, with an empty cache, and `cached` runs
-next with the cache that `first` filled. A second table gives the seconds that pass before a run
-is timed, which is where compiling shows.
+The side `headlight` has no compiler. `first` compiles at once, with an empty cache, and `cached`
+runs next with the cache that `first` filled. A second table gives the seconds that pass before a
+run is timed, which is where compiling shows.
 """
 
 from benchmarks import harness, speed
@@ -17,10 +17,10 @@ def our_sides(env, settings, *flags):
 
     def compiled(trial):
         cache = str(trial.shared / f"{env}-{settings['trainer_type']}-{trial.seed}")
-        side = headlight_side(env, settings, *flags)
+        side = headlight_side(env, settings, *flags, torch_settings={"compile": "always"})
         return side(trial, XDG_CACHE_HOME=cache, TORCHINDUCTOR_CACHE_DIR=cache)
 
-    eager = headlight_side(env, settings, *flags, "--no-compile")
+    eager = headlight_side(env, settings, *flags, torch_settings={"compile": False})
     return {OURS: eager, "first": compiled, "cached": compiled}
 
 
