@@ -1,8 +1,8 @@
 """A callback that stands in for a GPU that takes no time, and reports the trainer's CPU time.
 
 It is the only benchmark code that reaches into headlight, and it does so by the few names that
-`take_the_gpu_off_the_clock` replaces. What a GPU would compute still runs, but is not counted. The
-host's work is, with one copy in memory for each upload.
+`take_the_gpu_off_the_clock` replaces. What a GPU would compute still runs, but is not counted. Nor
+are CUDA's own calls. The rest of the host's work is, including any copy of a frame that it makes.
 """
 
 import functools
@@ -53,12 +53,18 @@ class Recorder:
 
     def record(self, work):
         outputs = CLOCK.leaving_out(work)()
-        return CLOCK.leaving_out(lambda: outputs.vector.copy_(work().vector)), outputs
+        return lambda: outputs.vector.copy_(work().vector), outputs
 
-    def launch(self, replay, inputs, values, outputs):
-        inputs.copy_(values)
-        replay()
+    def launch(self, replay, *given):
+        *copies, outputs = given
+        self._run(replay, copies[0] if len(copies) == 1 else [copies])  # 0.2.0 gives one pair
         return transfer.Result(outputs.unpack(outputs.vector.detach().numpy()))
+
+    @CLOCK.leaving_out
+    def _run(self, replay, copies):
+        for target, source in copies:
+            target.copy_(source)
+        replay()
 
     def random_state(self):
         return torch.get_rng_state()
@@ -75,14 +81,11 @@ class Recorder:
 
 def take_the_gpu_off_the_clock():
     # Unlike an assignment, a patch fails if its name is gone.
-    for owner, name, value in [
-        (cuda_recorder, "recorder_for", lambda *_: Recorder()),
-        (transfer, "shares_memory", lambda _: False),
-        # The critic's pass over the buffer is in no graph.
-        (transfer, "gather", CLOCK.leaving_out(transfer.gather)),
-        (torch.nn.Module, "__call__", CLOCK.leaving_out(torch.nn.Module.__call__)),
-    ]:
-        mock.patch.object(owner, name, value).start()
+    mock.patch.object(cuda_recorder, "recorder_for", lambda *_: Recorder()).start()
+    transfer.shares_memory = lambda _: False  # or 0.2.0 would skip its uploads
+    # The critic's pass over the buffer is in no graph.
+    torch.Tensor.index_select = CLOCK.leaving_out(torch.Tensor.index_select)
+    torch.nn.Module.__call__ = CLOCK.leaving_out(torch.nn.Module.__call__)
 
 
 class FreeGpu:
