@@ -69,7 +69,9 @@ def test_rollouts_and_updates_run_on_meta_tensors_with_as_many_calls_for_any_cop
         behavior = behavior_for(trainer, copies, "meta")
         behavior.schedule.logged.take = dict
         with Operators() as seen:
-            for time in range(8):
+            for time in range(16):
+                if time == 8:  # the buffer has grown to its size
+                    seen.counts.clear()
                 ((_, actions),) = behavior.decide([steps_at(time, copies, "meta")])
                 assert actions.continuous.is_meta and actions.discrete.shape == (copies, 1)
                 if behavior.algorithm.is_due():
