@@ -102,3 +102,15 @@ class PaysWhatItSees(gymnasium.Wrapper):
     def step(self, action):
         obs, _, *rest = super().step(action)
         return obs, float(obs[0]), *rest
+
+
+class Far(gymnasium.Env):
+    """Pays for an action near 6, in a space with no bounds."""
+
+    observation_space, action_space = spaces.Box(0, 1), spaces.Box(-np.inf, np.inf)
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, "f"), {}
+
+    def step(self, action):
+        return np.ones(1, "f"), -abs(action.item() - 6), True, False, {}

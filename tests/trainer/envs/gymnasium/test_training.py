@@ -135,3 +135,11 @@ def test_a_wrappers_statistics_reach_eval_and_load_frozen(runs):
     expected = sum(float(env.step(0)[0][0]) for _ in range(50))
     scores = runs.command("eval", "ppo", "--json", "--episodes", 2, "--display", "none")
     assert json.loads(scores.out)["Counter"] == pytest.approx([expected] * 2, abs=1e-3)
+
+
+def test_an_action_with_no_bounds_is_learned_beyond_3_and_exported_so(runs):
+    env = "--env", "tests.scenes.ledger:Far"
+    assert "action_limit" in runs.refused(*env, "--trainer", "sac", "--run-id", "sac")
+    runs.train(runs.config(max_steps=5000), *env, "--num-envs", 16, "--lockstep")
+    for path in (runs.run, runs.run / "Far.onnx"):
+        assert headlight.load(path).predict([1])[0] == pytest.approx(6, abs=1)

@@ -25,7 +25,10 @@ _CONVENTIONS = {
     "normalization": "inside the model",
     "action_masks": "1 allows a choice and 0 forbids it; all branches side by side",
     "memory": "recurrent_in is zeros at an episode's start, and then the last recurrent_out",
-    "continuous_actions": "in -1..1; low + (a + 1) / 2 * (high - low) gives a bounded Box's action",
+    "continuous_actions": (
+        "in -1..1, unless the spec has unbounded_actions; a Box's action is "
+        "low + (a + 1) / 2 * (high - low), clipped to its bounds, or 3 * a where it has none"
+    ),
     "discrete_actions": "one index for each branch, counted from 0",
 }
 
