@@ -1,6 +1,7 @@
 """How many threads an update gets on the CPU."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import torch
@@ -14,8 +15,9 @@ _PRODUCTS_WORTH_THREADS = 2**23  # in one layer of one batch
 
 
 def max_threads() -> int:
-    """One for each of this run's cores, as far as torch gains by them."""
-    return min(max(1, int(own_cores())), _MAX_THREADS)
+    """One for each of this run's cores, as far as torch gains by them, or OMP_NUM_THREADS."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(asked) if asked.isdecimal() else min(int(own_cores()), _MAX_THREADS))
 
 
 def threads_for(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
