@@ -146,6 +146,7 @@ def test_a_model_is_for_the_players_package_and_says_what_it_takes():
     warnings, unknown = [], policy_of(replace(spec, stack=1, unity_package=""))
     assert_acts_alike(unknown, export_onnx(unknown, warn=warnings.append))
     assert len(warnings) == 1 and "--unity-package" in warnings[0]
+    export_onnx(policy_of(replace(unknown.spec, spaces={"kinds": {}})), warn=pytest.fail)
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
