@@ -171,7 +171,7 @@ class _Graph:
         for name, values in inputs.items():
             if name in self._packed:
                 self._packed[name][: len(values)] = values
-            else:
+            elif 0 not in values.shape:
                 copies.append((self._inputs[name][: len(values)], torch.as_tensor(values)))
         return self._recorder.launch(self._replay, copies, self._outputs)
 

@@ -261,6 +261,9 @@ class RolloutBuffer:
         self, first_rows: Tensor, length: int, within: Callable[[Tensor], Tensor]
     ) -> Sequences:
         """Take up to `length` consecutive rows from each first row, while `within` holds."""
+        if length == 1:
+            rows = first_rows[:, None]
+            return Sequences(rows, torch.ones_like(rows, dtype=torch.bool))
         steps = [first_rows]
         while len(steps) < length:
             steps.append(self.columns["next"].take(steps[-1]))
