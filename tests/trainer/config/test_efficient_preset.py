@@ -42,7 +42,7 @@ def test_the_users_keys_win_and_the_preset_makes_room_for_them():
     assert fitted(DISCRETE, network_settings__critic={"num_layers": 3}).trainer_type == "sac"
     assert fitted(DISCRETE, hyperparameters__dueling="false").hyperparameters.duelling is False
     assert fitted(DISCRETE, hyperparameters__buffer_size="50").hyperparameters.batch_size == 25
-    assert fitted(CONTINUOUS, normalize_reward="false").hyperparameters.value_bins is None
+    assert not fitted(DISCRETE, network_settings__critic_only="a").hyperparameters.shared_encoder
     own = fitted(DISCRETE, hyperparameters__exploration_fraction="0.5", hyperparameters__n_step="9")
     assert (own.hyperparameters.exploration_steps, own.hyperparameters.n_step) == (None, 9)
     with_memory = fitted(DISCRETE, network_settings__memory={"sequence_length": "256"})

@@ -94,12 +94,14 @@ class Checkpoint:
             ) from None
 
     def fitting(self, settings: BehaviorSettings) -> BehaviorSettings:
-        """Return `settings` with the layout that this checkpoint's critic needs."""
-        if self.settings["trainer_type"] != settings.trainer_type:
-            return settings
-        layout = self.settings["network_settings"].get("critic_layout", "headlight")
-        network = settings.network_settings.model_copy(update={"critic_layout": layout})
-        return settings.model_copy(update={"network_settings": network})
+        """Return `settings` with this checkpoint's critic layout, and hiding no more by default."""
+        saved, network = upgraded(self.settings)["network_settings"], settings.network_settings
+        kept: dict[str, Any] = {}
+        if self.settings["trainer_type"] == settings.trainer_type:
+            kept["critic_layout"] = saved.get("critic_layout", "headlight")
+        if network.critic_only is None and saved.get("critic_only") == []:
+            kept["critic_only"] = ()
+        return settings.model_copy(update={"network_settings": network.model_copy(update=kept)})
 
     def changes_to(self, settings: BehaviorSettings) -> list[str]:
         """A phrase for each key of `settings` that was otherwise when this was saved."""

@@ -42,7 +42,7 @@ class BehaviorSettings(Section):
     normalize_reward: bool = doc(
         False,
         "Divide rewards by the running standard deviation of the discounted return, "
-        "and clip them to ±10.",
+        "or by more if a reward would then be over 10.",
     )
     max_steps: Count = doc(500_000, "Steps to train for, summed over all agents and players.")
     time_horizon: Count = doc(64, "Steps after which a return is cut off and bootstrapped.")
@@ -99,15 +99,15 @@ class BehaviorSettings(Section):
     @model_validator(mode="after")
     def _a_critic_has_layers_to_set(self) -> Self:
         is_shared = getattr(self.hyperparameters, "shared_critic", False)
-        if self.network_settings.critic and (is_shared or not self.traits.has_critic):
+        network = self.network_settings
+        key = "critic_only" if network.critic_only else "critic"
+        if getattr(network, key) and (is_shared or not self.traits.has_critic):
             cause = "shared_critic uses the policy's layers" if is_shared else "it has no critic"
-            raise ValueError(f"has network_settings.critic, but {cause}; remove it")
-        shares_encoder = getattr(self.hyperparameters, "shared_encoder", False)
-        if (
-            shares_encoder
-            and self.network_settings.of_critic.encoder != self.network_settings.encoder
-        ):
-            raise ValueError("has shared_encoder and an encoder for the critic; remove one")
+            raise ValueError(f"has network_settings.{key}, but {cause}; remove it")
+        has_own_encoder = network.critic_only or network.of_critic.encoder != network.encoder
+        if has_own_encoder and getattr(self.hyperparameters, "shared_encoder", False):
+            own = key if network.critic_only else "an encoder for the critic"
+            raise ValueError(f"has shared_encoder and {own}; remove one")
         return self
 
     @property

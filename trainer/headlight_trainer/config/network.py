@@ -41,6 +41,10 @@ Activation = Annotated[
     BeforeValidator(lambda name: "swish" if name == "silu" else name),  # torch's name for it
     AnyCase,
 ]
+Names = Annotated[
+    tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...],  # a Tuple's keys are numbers
+    BeforeValidator(lambda names: [names] if isinstance(names, str | int) else names),
+]
 ClassName = Annotated[str, AfterValidator(_names_a_class)]
 
 
@@ -85,6 +89,11 @@ class NetworkSettings(Section):
     )
     deterministic: bool = doc(False, "Take the likeliest action instead of sampling.")
     critic: CriticSettings | None = doc(None, "Where the critic differs from the policy.")
+    critic_only: Names | None = doc(
+        None,
+        "Sensors or Dict keys that only critics read. If unset, it is the key critic of a Dict "
+        "that also has the key policy, as in Isaac Lab.",
+    )
     critic_layout: Annotated[Literal["headlight", "mlagents"], AnyCase] = doc(
         "headlight", "How SAC's and POCA's critics are wired. A loaded checkpoint sets it."
     )

@@ -1,6 +1,7 @@
 """What a behavior observes and does."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -59,6 +60,8 @@ class BehaviorSpec:
     stack: int = 1  # the policy sees this many of each sensor's latest observations
     # Some continuous action has no bound, so actions may be sent beyond -1..1.
     unbounded_actions: bool = field(default=False, compare=False, kw_only=True)
+    # The names of the sensors that the policy does not read. Only a policy's own spec has them.
+    critic_only: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
     # What using the policy elsewhere takes. Both are saved with checkpoints and models.
     unity_package: str = field(default="", compare=False)  # the player's version, if it is known
     spaces: dict[str, Any] | None = field(default=None, compare=False)  # Gymnasium's, as JSON
@@ -87,6 +90,26 @@ class BehaviorSpec:
             replace(s, shape=(*s.shape[:-1], s.shape[-1] * self.stack)) for s in self.sensors
         )
 
+    def with_critic_only(self, names: Sequence[str] | None) -> "BehaviorSpec":
+        """Hide these sensors or Dict keys from the policy. None means Isaac Lab's critic group."""
+        own = [sensor.name for sensor in self.sensors]
+
+        def under(key: str) -> list[str]:
+            return [name for name in own if f"{name}.".startswith(f"{key}.")]
+
+        if names is None:
+            names = ["critic"] if self.spaces and under("policy") and under("critic") else []
+        hidden = tuple(name for name in own if any(name in under(key) for key in names))
+        if unknown := [key for key in names if not under(key)]:
+            problem = f"names '{unknown[0]}', but '{self.name}' has no such sensor"
+        elif not any(sensor.size for sensor in self.sensors if sensor.name not in hidden):
+            problem = f"leaves the policy of '{self.name}' nothing to observe"
+        else:
+            return replace(self, critic_only=hidden)
+        raise HeadlightError(
+            f"network_settings.critic_only {problem}. Name some of these: {', '.join(own)}."
+        )
+
     def fits(self, other: "BehaviorSpec") -> bool:
         """Whether one policy can serve both. Sensors' names do not matter."""
         mine, theirs = (
@@ -97,7 +120,9 @@ class BehaviorSpec:
 
     def describe(self) -> str:
         sensors = ", ".join(
-            f"{sensor.name} {'x'.join(map(str, sensor.shape))}" for sensor in self.stacked_sensors
+            f"{sensor.name} {'x'.join(map(str, sensor.shape))}"
+            + " (critic only)" * (sensor.name in self.critic_only)
+            for sensor in self.stacked_sensors
         )
         actions = []
         if self.continuous:

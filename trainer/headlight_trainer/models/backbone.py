@@ -1,7 +1,7 @@
 """From inputs to the features that heads read."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -26,14 +26,18 @@ def _encoder_of(sensor: Sensor, kind: str, width: int) -> nn.Module:
 
 
 class Encoders(nn.ModuleList):
-    """Turns all sensors into one vector of `outputs` values.
+    """Turns all sensors but the `hidden` ones into one vector of `outputs` values.
 
     It holds one module for each sensor and last the attention over entities, if there are any.
     With `settings.encoder`, it holds only the user's module.
     """
 
-    def __init__(self, sensors: Sequence[Sensor], settings: NetworkSettings) -> None:
+    def __init__(
+        self, sensors: Sequence[Sensor], settings: NetworkSettings, hidden: Collection[str] = ()
+    ) -> None:
         super().__init__()
+        self._read_at = [at for at, sensor in enumerate(sensors) if sensor.name not in hidden]
+        sensors = [sensors[at] for at in self._read_at]
         width, self._settings = settings.widths[0], settings
         self.is_custom = settings.encoder is not None
         self._goals: list[slice] = []
@@ -58,7 +62,7 @@ class Encoders(nn.ModuleList):
             self.outputs += ENTITY_WIDTH
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        modules = list(self)
+        modules, inputs = list(self), [inputs[at] for at in self._read_at]
         if self.is_custom:
             return modules[0](inputs)
         parts = [
@@ -98,10 +102,12 @@ def unroll_memory(memory: Memory, encoded: Tensor, layout: SequenceLayout) -> tu
 class Backbone(nn.Module):
     """Encoders, dense layers and perhaps an LSTM, which give `outputs` features."""
 
-    def __init__(self, sensors: Sequence[Sensor], settings: NetworkSettings) -> None:
+    def __init__(
+        self, sensors: Sequence[Sensor], settings: NetworkSettings, hidden: Collection[str] = ()
+    ) -> None:
         super().__init__()
         width = settings.widths[-1]
-        self.encoders = Encoders(sensors, settings)
+        self.encoders = Encoders(sensors, settings, hidden)
         self.layers = self.encoders.dense_layers()
         self.memory = Memory(width, settings.memory.memory_size) if settings.memory else None
         self.memory_size = settings.memory.memory_size if settings.memory else 0

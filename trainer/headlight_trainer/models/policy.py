@@ -42,11 +42,11 @@ class Policy(nn.Module):
     ) -> None:
         """`make_head` gets the number of the backbone's outputs."""
         super().__init__()
-        self.spec = spec
+        self.spec = spec.with_critic_only(network.critic_only)
         self.device = device
         self.deterministic = network.deterministic
         self.inputs = Preprocessor(spec.stacked_sensors, network.normalize)
-        self.backbone = Backbone(spec.stacked_sensors, network)
+        self.backbone = Backbone(spec.stacked_sensors, network, self.spec.critic_only)
         self.head = make_head(self.backbone.outputs)
         if spec.unbounded_actions:
             self.head.lift_bounds(spec.name)

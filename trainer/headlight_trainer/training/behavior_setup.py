@@ -55,13 +55,14 @@ class BehaviorSetup:
         self.config = self.config.fitted_to(spec)
         folder, settings = self.folder.of_behavior(spec.name), self.config.settings_of(spec.name)
         inference, seed = self.config.checkpoint_settings.inference, self.seed
-        self.console.say(f"{spec.name} {spec.describe()}")
-        if self.config.preset == EFFICIENT:
-            self.console.say(f"{spec.name} trains with {settings.trainer_type}.")
         checkpoint = self.awaited.get(spec.name)
         if not checkpoint and self.first_weights:
             checkpoint = self.first_weights.of(spec.name)
         settings = checkpoint.fitting(settings) if checkpoint else settings
+        seen = spec.with_critic_only(settings.network_settings.critic_only)
+        self.console.say(f"{spec.name} {seen.describe()}")
+        if self.config.preset == EFFICIENT:
+            self.console.say(f"{spec.name} trains with {settings.trainer_type}.")
         self.budget.reserve(spec, settings, self.device)
         lockstep = self.config.env_settings.lockstep
         trainer = BehaviorTrainer(

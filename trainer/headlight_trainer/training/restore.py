@@ -30,9 +30,10 @@ def restore(
     other_signals = list(saved["reward_signals"]) != list(now["reward_signals"])
     if not weights_only and saved["trainer_type"] != now["trainer_type"]:
         raise _misfit(trainer, checkpoint, "trainer")
-    # Weights of the right shape would load after either change, and act as noise.
+    # Weights of the right shape would load after any of these changes, and act as noise.
     is_same_task = _means_the_same(checkpoint.spec, trainer.spec)
-    if not (is_same_task or weights_only) or _activation(saved) != _activation(now):
+    reads_others = is_same_task and _read(checkpoint.spec, saved) != _read(trainer.spec, now)
+    if not (is_same_task or weights_only) or reads_others or _activation(saved) != _activation(now):
         raise _misfit(trainer, checkpoint, "policy")
     afresh = []
     for name, part in trainer.parts().items():
@@ -64,6 +65,12 @@ def _means_the_same(saved: BehaviorSpec, now: BehaviorSpec) -> bool:
     old_names, names = ([sensor.name for sensor in spec.sensors] for spec in (saved, now))
     is_reordered = names != old_names and sorted(names) == sorted(old_names)
     return before.fits(after) and not is_reordered
+
+
+def _read(spec: BehaviorSpec, settings: dict[str, Any]) -> list[bool]:
+    """Whether the policy reads each sensor."""
+    hidden = spec.with_critic_only(settings["network_settings"].get("critic_only", ())).critic_only
+    return [sensor.name not in hidden for sensor in spec.sensors]
 
 
 def _activation(settings: dict[str, Any]) -> str:

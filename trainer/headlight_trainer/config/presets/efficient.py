@@ -36,7 +36,8 @@ _DQN_WITHOUT_IMAGES = {
 def choose_trainer(situation: Situation) -> str:
     """DQN for discrete actions and SAC for all others, unless the user's keys need the other."""
     behavior, own = situation.behavior, situation.own
-    if (behavior and behavior.continuous) or own.get(("network_settings", "critic")):
+    needs_critic = own.get(("network_settings", "critic")) or _has_critic_only(situation)
+    if (behavior and behavior.continuous) or needs_critic:
         return "sac"
     keys = set(own.get(("hyperparameters",)) or ())
     preferred = ("dqn", "sac") if behavior else TRAINERS
@@ -126,7 +127,13 @@ def _fit_to_own_keys(hyper: dict[str, Any], situation: Situation) -> None:
         hyper.pop("exploration_steps", None)
     if own.get(("reward_signals", "extrinsic", "gamma")) is not None:
         del hyper["initial_gamma"]
-    if own.get(("behavioral_cloning",)) or own.get(("network_settings", "critic", "encoder")):
+    has_own_encoder = own.get(("network_settings", "critic", "encoder"))
+    if own.get(("behavioral_cloning",)) or has_own_encoder or _has_critic_only(situation):
         hyper.pop("shared_encoder", None)
-    if own.get(("normalize_reward",)) is False:
-        hyper["value_bins"] = None  # they only cover normalized returns
+
+
+def _has_critic_only(situation: Situation) -> bool:
+    names, behavior = situation.own.get(("network_settings", "critic_only")), situation.behavior
+    return bool(
+        behavior.with_critic_only(None).critic_only if behavior and names is None else names
+    )

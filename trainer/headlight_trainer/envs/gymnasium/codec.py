@@ -1,7 +1,7 @@
 """The one mapping between Gymnasium's spaces and a behavior's sensors and actions."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -139,10 +139,14 @@ class SpaceCodec:
             spaces=self.to_json(),
         )
 
-    def observe(self, obs: Any) -> Observation:
-        """Convert one observation or a batch of them. Their shapes tell which it is."""
+    def observe(self, obs: Any, unread: Collection[str] = ()) -> Observation:
+        """Convert one observation or a batch of them. Their shapes tell which it is.
+
+        The sensors that `unread` names may be missing, and become zeros.
+        """
         obs = self._by_name(obs) if self._sensors and len(self.leaves) > 1 else obs
-        parts = [leaf.numbers(obs) for leaf in self.leaves]
+        leaves = [leaf for leaf in self.leaves if leaf.sensor.name not in unread]
+        parts = [leaf.numbers(obs) for leaf in leaves]
         leading = {part_leading for _, part_leading in parts}
         axes = next(iter(leading))
         is_stacked = self.arrives_stacked and axes[-1:] == (self.stack,)
@@ -156,10 +160,11 @@ class SpaceCodec:
         count = batch_axes[0] if batch_axes else 1
         sensors = [
             join_stacks(leaf.convert(values), count)
-            for leaf, (values, _) in zip(self.leaves, parts, strict=True)
+            for leaf, (values, _) in zip(leaves, parts, strict=True)
         ]
-        for position, sensor in enumerate(self._sensors):
-            if not sensor.size:  # no space shows it, but the policy takes it
+        for position, sensor in enumerate(self._sensors or [leaf.sensor for leaf in self.leaves]):
+            # No space shows an empty sensor of Unity's, but the policy takes it.
+            if sensor.name in unread or (self._sensors and not sensor.size):
                 sensors.insert(position, np.zeros((count, *sensor.shape), sensor.dtype))
         if (mask := self.mask_in(obs)) is not None:
             frames = self.stack if is_stacked else 1

@@ -108,7 +108,9 @@ class OnnxModel:
         inputs = [self._converted(*pair) for pair in zip(obs, spec.sensors, strict=True)]
         if not self.gives_log_probs or any(name.startswith("obs_") for name in self.shapes):
             named = {f"obs_{at}": values for at, values in enumerate(inputs)}
-            return {name: each for name, each in named.items() if each.size or name in self.shapes}
+            # An empty sensor may have no input, and in our own models so may a critic's.
+            needed = set() if self.recorded_spec else {n for n, x in named.items() if x.size}
+            return {name: each for name, each in named.items() if name in {*needed, *self.shapes}}
         images = [values for values in inputs if values.ndim == 4]
         feed = {f"{_LEGACY_IMAGE}{at}": values for at, values in enumerate(images)}
         if vectors := [each.reshape(len(each), -1) for each in inputs if each.ndim != 4]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.models.attention import EntityAttention
 from headlight_trainer.models.custom_encoder import CustomEncoder, input_shape
 from headlight_trainer.models.heads import (
@@ -105,27 +105,31 @@ def _graph_of(policy: Policy, for_barracuda: bool) -> Graph:
     return graph
 
 
-def _inputs(policy: Policy, graph: Graph, for_barracuda: bool) -> list[str]:
-    """Each sensor's input, as the encoders take it."""
-    inputs = []
-    for position, sensor in enumerate(policy.spec.stacked_sensors):
+def _inputs(policy: Policy, graph: Graph, for_barracuda: bool) -> list[tuple[Sensor, str]]:
+    """Each sensor that the policy reads, and its input as the encoders take it."""
+    inputs, spec = [], policy.spec
+    for position, sensor in enumerate(spec.stacked_sensors):
+        if sensor.name in spec.critic_only:
+            if spec.is_from_unity:  # its loader wants an input for each of an Agent's sensors
+                graph.input(f"obs_{position}", input_shape(sensor))
+            continue
         x = graph.input(f"obs_{position}", input_shape(sensor))
         if sensor.is_entities and for_barracuda:
             # Packages before 3.0 write entities into the tensor column by column.
             x = graph.reshape(graph.op("Transpose", x, perm=[0, 2, 1]), -1, *sensor.shape)
         elif str(position) in policy.inputs.normalizers:
             x = emit(policy.inputs.normalizers[str(position)], graph, x)
-        inputs.append(x)
+        inputs.append((sensor, x))
     return inputs
 
 
-def _encode(policy: Policy, graph: Graph, inputs: list[str]) -> str:
+def _encode(policy: Policy, graph: Graph, inputs: list[tuple[Sensor, str]]) -> str:
     encoders, parts, buffers = list(policy.backbone.encoders), [], []
     if isinstance(encoders[0], CustomEncoder):
         from headlight_trainer.models.onnx.custom_encoder import leave_gap
 
-        return leave_gap(encoders[0], graph, inputs)
-    for sensor, encoder, x in zip(policy.spec.stacked_sensors, encoders, inputs, strict=False):
+        return leave_gap(encoders[0], graph, [x for _, x in inputs])
+    for (sensor, x), encoder in zip(inputs, encoders, strict=False):
         if sensor.is_entities:
             buffers.append((x, sensor.shape[0]))
         elif sensor.is_image:

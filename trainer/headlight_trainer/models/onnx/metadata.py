@@ -20,6 +20,7 @@ CONVENTIONS_KEY = "headlight.conventions"
 _CONVENTIONS = {
     "version": 1,
     "observations": "obs_<i> is sensors[i] of headlight.spec, as float32 with a batch axis first",
+    "critic_only": "these sensors of the spec have no input, or for Unity one that nothing reads",
     "images": "[batch, C, H, W], with uint8 values divided by 255; the spec lists [H, W, C]",
     "stacking": "the last `stack` observations, oldest first, joined along the spec's last axis",
     "normalization": "inside the model",
@@ -46,7 +47,7 @@ def spec_from_dict(plain: dict[str, Any]) -> BehaviorSpec:
     """The reverse of dataclasses.asdict, also after a trip through JSON."""
     sensors = tuple(Sensor(**each | {"shape": tuple(each["shape"])}) for each in plain["sensors"])
     fields: dict[str, Any] = plain | {"sensors": sensors, "branches": tuple(plain["branches"])}
-    return BehaviorSpec(**fields)
+    return BehaviorSpec(**fields | {"critic_only": tuple(plain.get("critic_only", ()))})
 
 
 @functools.cache

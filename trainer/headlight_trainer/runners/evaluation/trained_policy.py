@@ -43,7 +43,8 @@ class TrainedPolicy:
         Pass it back at each step, and None at an episode's start; in a batch, `episode_start` says
         which entries have just begun one. `action_masks` has 1 for each allowed choice.
         """
-        actor, codec, seen = self._actor, self._codec, self._codec.observe(obs)
+        actor, codec = self._actor, self._codec
+        seen = codec.observe(obs, actor.spec.critic_only)
         count = len(seen.sensors[0])
         if not all(np.isfinite(each).all() for each in seen.sensors if each.dtype != np.uint8):
             raise HeadlightError("The observation holds NaN or infinity.")
