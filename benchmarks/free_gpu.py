@@ -15,6 +15,7 @@ import psutil
 import torch
 
 from headlight_trainer.compute import cuda_recorder, transfer
+from headlight_trainer.training.run_logger import RunLogger
 
 _PLAYERS_WAIT_S = 0.002
 
@@ -37,8 +38,8 @@ class CpuClock:
             try:
                 return function(*arguments, **keywords)
             finally:
-                self._is_paused = False
                 self._left_out_s += time.thread_time() - began
+                self._is_paused = False
 
         return untimed
 
@@ -86,6 +87,8 @@ def take_the_gpu_off_the_clock():
     # The critic's pass over the buffer is in no graph.
     torch.Tensor.index_select = CLOCK.leaving_out(torch.Tensor.index_select)
     torch.nn.Module.__call__ = CLOCK.leaving_out(torch.nn.Module.__call__)
+    # Its work comes by the second, and a second here holds far fewer steps than with a GPU.
+    RunLogger.tick = CLOCK.leaving_out(RunLogger.tick)
 
 
 class FreeGpu:
