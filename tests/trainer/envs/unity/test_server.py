@@ -3,19 +3,13 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from headlight_trainer.envs.unity import direct_grpc, messages
+from headlight_trainer.envs.unity import messages
 from headlight_trainer.envs.unity.server import Server
 
 
-@pytest.mark.parametrize("binding_has_changed", [False, True])
-def test_either_server_answers_refuses_what_is_too_large_and_stops(
-    monkeypatch, binding_has_changed
-):
-    if binding_has_changed:
-        monkeypatch.setattr(direct_grpc, "core", SimpleNamespace())
+def test_the_server_answers_refuses_what_is_too_large_and_stops(monkeypatch):
     monkeypatch.setattr(messages, "GRPC_OPTIONS", (("grpc.max_receive_message_length", 1000),))
     server = Server(SimpleNamespace(answer=lambda request: request))
-    assert isinstance(server._server, direct_grpc.DirectServer) != binding_has_changed
     port = server.listen("127.0.0.1", 0, or_any_port=False)
     with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
         call = channel.unary_unary(f"/{messages.SERVICE}/{messages.METHOD}")

@@ -3,7 +3,6 @@
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -25,23 +24,9 @@ class Server:
         self._session = session
         # With port reuse, two runs would silently share one port's players.
         options = (*messages.GRPC_OPTIONS, ("grpc.so_reuseport", 0))
-        self._server: Any
-        try:
-            from headlight_trainer.envs.unity.direct_grpc import DirectServer
-
-            method = f"/{messages.SERVICE}/{messages.METHOD}"
-            self._server = DirectServer(method, self._exchange, options)
-        except (ImportError, AttributeError, TypeError):
-            handler = grpc.unary_unary_rpc_method_handler(lambda data, _: self._exchange(data))
-            self._server = grpc.server(
-                ThreadPoolExecutor(max_workers=1),
-                [
-                    grpc.method_handlers_generic_handler(
-                        messages.SERVICE, {messages.METHOD: handler}
-                    )
-                ],
-                options=options,
-            )
+        methods = {messages.METHOD: grpc.unary_unary_rpc_method_handler(self._exchange)}
+        service = grpc.method_handlers_generic_handler(messages.SERVICE, methods)
+        self._server = grpc.server(ThreadPoolExecutor(max_workers=1), [service], options=options)
 
     def listen(self, address: str, port: int, *, or_any_port: bool) -> int:
         """Start serving, and return the port. With `or_any_port`, a free one may replace it."""
@@ -62,7 +47,7 @@ class Server:
     def stop(self) -> None:
         self._server.stop(grace=0.5).wait()
 
-    def _exchange(self, request: bytes) -> bytes:
+    def _exchange(self, request: bytes, _: grpc.ServicerContext) -> bytes:
         try:
             if not self.finished.is_set():
                 reply = self._session.answer(messages.UnityMessage.FromString(request))
