@@ -3,7 +3,6 @@ import uuid
 
 import pytest
 
-from headlight_trainer.envs.unity.settings import SessionSettings
 from headlight_trainer.envs.unity.side_channels import SideChannel, SideChannels
 from headlight_xorg.errors import HeadlightError
 from tests.support import ROOT
@@ -34,9 +33,9 @@ class Clumsy(SideChannel):
 
 def test_the_example_talks_with_a_player_both_ways(play, monkeypatch):
     monkeypatch.chdir(ROOT / "examples")
-    settings = SessionSettings(side_channels=[("side_channel:LevelChannel", {"levels": 3})])
+    settings = {"side_channels": [("side_channel:LevelChannel", {"levels": 3})]}
     results = [record(b"\1"), b"", record(b"\1") + record(b"\1"), record(b"\0")]
-    played = play([{"rl_output": {"side_channel": data}} for data in results], settings=settings)
+    played = play([{"rl_output": {"side_channel": data}} for data in results], **settings)
     assert [reply.side_channel for reply in played.replies] == [
         b"".join(record(struct.pack("<i", level)) for level in levels)
         for levels in ([0], [1], [], [2, 2], [1])

@@ -8,7 +8,6 @@ from google.protobuf.internal.decoder import _DecodeVarint32
 from headlight_trainer.envs.steps import Aggregation, Stat
 from headlight_trainer.envs.unity import messages
 from headlight_trainer.envs.unity.client import Observation, camera_observation, vector_observation
-from headlight_trainer.envs.unity.settings import SessionSettings
 from headlight_xorg.errors import HeadlightError
 from tests.support import UNITY_DATA, needs_unity_data
 
@@ -34,8 +33,8 @@ def agent(number, seen=None, **fields):
 
 
 def test_handshake_arguments_and_engine_settings(play):
-    settings = SessionSettings({"time_scale": 20}, num_areas=3)
-    played = play([message()], settings=settings, arguments=("a b", "$x"), first_without_graphics=0)
+    settings = {"engine": {"time_scale": 20}, "num_areas": 3}
+    played = play([message()], **settings, arguments=("a b", "$x"), first_without_graphics=0)
     assert (played.handshake.seed, played.handshake.num_areas) == (7, 3)
     assert played.handshake.communication_version == "1.5.0"
     assert played.replies[0].command == messages.COMMAND_RESET
@@ -127,9 +126,7 @@ def test_every_image_layout_gives_the_same_pixels(play, version, order, shape, p
     png = Observation(**header, compression_type=1)
     png.compressed_data = camera_observation(IMAGE).compressed_data
     outputs = [message({"observations": [floats, png]}, brain=BRAIN)]
-    steps = (
-        play(outputs, version, settings=SessionSettings(float_image_order=order)).polled[0].steps[0]
-    )
+    steps = play(outputs, version, float_image_order=order).polled[0].steps[0]
     assert steps.spec.unity_package == version
     assert [obs.dtype for obs in steps.obs] == [np.float32, np.uint8]
     assert all((obs[0] == IMAGE).all() for obs in steps.obs)

@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import lzma
-import shutil
 import stat
 import struct
 import tempfile
@@ -35,6 +34,8 @@ def unpack(archive: Path) -> Path:
     try:
         with zipfile.ZipFile(archive) as opened:
             entries = opened.infolist()
+            for entry in entries:  # some Windows tools write backslashes
+                entry.filename = entry.filename.replace("\\", "/")
             _check(archive, entries)
             contents = repr([(entry.filename, entry.CRC, entry.file_size) for entry in entries])
             target = cache_folder("builds") / hashlib.sha256(contents.encode()).hexdigest()[:24]
@@ -62,11 +63,6 @@ def _is_cache_error(error: OSError, archive: Path) -> bool:
     )
 
 
-def _path_of(entry: zipfile.ZipInfo) -> PurePosixPath:
-    # Some Windows tools write backslashes.
-    return PurePosixPath(entry.filename.replace("\\", "/"))
-
-
 def _check(archive: Path, entries: list[zipfile.ZipInfo]) -> None:
     # zipfile never yields more than an entry's stated size, so the sum can be trusted.
     size = sum(entry.file_size for entry in entries)
@@ -77,7 +73,7 @@ def _check(archive: Path, entries: list[zipfile.ZipInfo]) -> None:
             "files. If you trust it, unpack it yourself."
         )
     for entry in entries:
-        path = _path_of(entry)
+        path = PurePosixPath(entry.filename)
         if path.is_absolute() or ".." in path.parts or stat.S_ISLNK(entry.external_attr >> 16):
             raise HeadlightError(
                 f"{archive} holds '{entry.filename}', which is a link or leads out of the "
@@ -91,12 +87,7 @@ def _extract(opened: zipfile.ZipFile, target: Path) -> None:
         root = Path(scratch, "build")
         root.mkdir()
         for entry in opened.infolist():
-            if entry.filename.endswith(("/", "\\")):
-                continue
-            path = root / _path_of(entry)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with opened.open(entry) as source, path.open("wb") as copy:
-                shutil.copyfileobj(source, copy)
+            path = Path(opened.extract(entry, root))
             if entry.external_attr >> 16 & stat.S_IXUSR:
                 path.chmod(0o755)
         try:

@@ -3,8 +3,9 @@
 import os
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.config.env_names import DEMO
@@ -13,7 +14,6 @@ from headlight_trainer.envs.logs import log_files, read_ends
 from headlight_trainer.envs.python.placement import affordable_cores
 from headlight_trainer.envs.steps import EnvironmentLost
 from headlight_trainer.envs.unity.player_process import PORT_FLAG, PlayerProcess, PlayerQuit
-from headlight_trainer.envs.unity.settings import SessionSettings
 from headlight_trainer.envs.worker.channel import EnvironmentEnded, WorkerChannel
 from headlight_trainer.envs.worker.process import describe_exit
 from headlight_trainer.utils import limits
@@ -43,7 +43,10 @@ class UnityBackend(EnvBackend):
 
     command: tuple[str, ...]  # empty for the Editor
     arguments: tuple[str, ...] = ()
-    settings: SessionSettings = field(default_factory=SessionSettings)
+    engine: Mapping[str, float] = field(default_factory=dict)  # as its side channel takes them
+    num_areas: int = 1
+    float_image_order: str = "auto"
+    side_channels: Sequence[tuple[str, Mapping[str, Any]]] = ()  # module:Class, and its arguments
     address: str = "127.0.0.1"
     base_port: int = 5005
     first_without_graphics: int | None = None  # this worker and later ones get -nographics
@@ -73,12 +76,13 @@ class UnityBackend(EnvBackend):
             command, arguments = (build.player,), (*arguments, *build.arguments)
         else:
             command = (str(find_player(env.env_path)),)
-        sent = engine.model_dump(exclude={"no_graphics", "no_graphics_monitor"})
-        side_channels = [(plugin.name, plugin.kwargs) for plugin in config.side_channels]
         return cls(
             command,
             arguments,
-            SessionSettings(sent, env.num_areas, env.float_image_order, side_channels),
+            engine.model_dump(exclude={"no_graphics", "no_graphics_monitor"}),
+            env.num_areas,
+            env.float_image_order,
+            [(plugin.name, plugin.kwargs) for plugin in config.side_channels],
             env.listen,
             env.base_port,
             0 if engine.no_graphics else 1 if engine.no_graphics_monitor else None,
@@ -116,7 +120,7 @@ class UnityBackend(EnvBackend):
             from headlight_trainer.envs.unity.server import Server
             from headlight_trainer.envs.unity.session import UnitySession
 
-        session = UnitySession(channel, self.settings, launch)
+        session = UnitySession(channel, self, launch)
         server = Server(session)
         if self.command:
             self._serve_player(server, session, launch)

@@ -7,7 +7,6 @@ import numpy as np
 
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions
-from headlight_trainer.envs.unity.actions import ActionEncoder
 from headlight_trainer.envs.unity.messages import Proto
 from headlight_trainer.envs.unity.observations import Layout, SensorReader
 from headlight_trainer.envs.worker.channel import WorkerChannel
@@ -36,6 +35,7 @@ class BehaviorCodec:
     ) -> None:
         self._behavior_id = brain.brain_name
         self._in_groups = False
+        self._is_hybrid = layout.hybrid_actions
         # Where ids repeat: for each entry that waits, the row of the actions that answers it.
         self._answer_rows: list[int] | None = None
         self.readers = []
@@ -50,9 +50,6 @@ class BehaviorCodec:
             *action_sizes(brain),
             unity_package=layout.package,
             float_image_order=layout.float_image_order,
-        )
-        self._encoder = ActionEncoder(
-            self.spec.continuous, len(self.spec.branches), hybrid=layout.hybrid_actions
         )
 
     def read(self, infos: Sequence[Proto], writer: WorkerChannel) -> None:
@@ -83,15 +80,20 @@ class BehaviorCodec:
             steps.terminated[: len(ending)] = [
                 not info.max_step_reached for info in ending.values()
             ]
-        if choices := sum(self.spec.branches):
-            _read_masks(deciding, choices, steps.action_mask[len(ending) :])
+        if self.spec.branches:
+            read_masks(deciding, steps.action_mask[len(ending) :])
         self.read_observations([info.observations for info in entries], steps.obs)
 
     def write(self, actions: Actions, out: Proto) -> None:
         """Write the actions into `out`. The player matches them to its agents by position."""
         if self._answer_rows:
             actions = Actions(*(values[self._answer_rows] for values in actions))
-        out.MergeFromString(self._encoder.encode(actions))
+        add = out.value.add
+        for floats, choices in zip(*(values.tolist() for values in actions), strict=True):
+            if self._is_hybrid:
+                add(continuous_actions=floats, discrete_actions=choices)
+            else:  # a player from before API 1.3
+                add(vector_actions_deprecated=floats + choices)
 
     def read_observations(self, per_agent: Sequence[Proto], out: Sequence[np.ndarray]) -> None:
         if set(map(len, per_agent)) != {len(self.readers)}:
@@ -125,9 +127,9 @@ class BehaviorCodec:
         )
 
 
-def _read_masks(deciding: Sequence[Proto], choices: int, allowed: np.ndarray) -> None:
+def read_masks(infos: Sequence[Proto], allowed: np.ndarray) -> None:
     """Fill `allowed`, [N, choices]. Unity sends what is forbidden, or no mask if nothing is."""
-    masks = [info.action_mask for info in deciding]
+    masks, choices = [info.action_mask for info in infos], allowed.shape[1]
     if rows := [row for row, mask in enumerate(masks) if len(mask) == choices]:
         forbidden = b"".join([bytes(masks[row][:]) for row in rows])
         allowed[rows] = ~np.frombuffer(forbidden, bool).reshape(len(rows), choices)

@@ -6,11 +6,11 @@ from importlib.metadata import version
 from headlight_trainer.envs.backend import Launch
 from headlight_trainer.envs.steps import Aggregation, EnvCommand
 from headlight_trainer.envs.unity import messages
+from headlight_trainer.envs.unity.backend import UnityBackend
 from headlight_trainer.envs.unity.codec import BehaviorCodec
 from headlight_trainer.envs.unity.messages import Proto
 from headlight_trainer.envs.unity.observations import Layout
 from headlight_trainer.envs.unity.player_process import PlayerQuit
-from headlight_trainer.envs.unity.settings import SessionSettings
 from headlight_trainer.envs.unity.side_channels import SideChannels
 from headlight_trainer.envs.worker.channel import WorkerChannel
 from headlight_xorg.errors import HeadlightError
@@ -19,12 +19,12 @@ from headlight_xorg.errors import HeadlightError
 class UnitySession:
     """Answers one player's calls: the handshake, the first reset, and then each step."""
 
-    def __init__(self, channel: WorkerChannel, settings: SessionSettings, launch: Launch) -> None:
+    def __init__(self, channel: WorkerChannel, backend: UnityBackend, launch: Launch) -> None:
         self.has_connected = False
         self._channel = channel
-        self._settings = settings
+        self._backend = backend
         self._launch = launch
-        self._side_channels = SideChannels(settings.side_channels, channel.warn)
+        self._side_channels = SideChannels(backend.side_channels, channel.warn)
         self._has_reset = False
         self._layout = Layout()
         self._brains: dict[str, Proto] = {}
@@ -42,7 +42,7 @@ class UnitySession:
         elif not self._has_reset:
             self._has_reset = True
             answer.rl_input.command = messages.COMMAND_RESET
-            self._side_channels.set_engine(self._settings.engine)
+            self._side_channels.set_engine(self._backend.engine)
             self._write_command(self._launch.command, answer.rl_input)
         elif not self._step(output, answer.rl_input):
             return None
@@ -58,11 +58,11 @@ class UnitySession:
         self.has_connected = True
         self._layout = Layout(
             hello.package_version,
-            self._settings.float_image_order,
+            self._backend.float_image_order,
             hello.capabilities.hybridActions,
         )
         answer.seed = self._launch.seed
-        answer.num_areas = self._settings.num_areas
+        answer.num_areas = self._backend.num_areas
         answer.communication_version = messages.API_VERSION
         answer.package_version = version("mlagents-envs")
         for capability in messages.CAPABILITIES:

@@ -8,7 +8,6 @@ from typing import Any
 
 from headlight_trainer.envs.steps import Aggregation, Stat
 from headlight_trainer.envs.unity import compat
-from headlight_trainer.envs.unity.settings import ChannelPlugin
 from headlight_trainer.utils.plugins import blaming, make_plugin
 from headlight_xorg.errors import HeadlightError
 
@@ -39,7 +38,7 @@ _MAX_UNKNOWN_CHANNEL_WARNINGS = 8
 class SideChannels:
     """Holds one player's side channels: those that ML-Agents has built in, and the user's."""
 
-    def __init__(self, plugins: Sequence[ChannelPlugin], warn: Callable[[str], None]) -> None:
+    def __init__(self, plugins: Sequence[tuple[str, Any]], warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._engine = engine.EngineConfigurationChannel()
         self._parameters = environment.EnvironmentParametersChannel()
