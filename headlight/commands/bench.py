@@ -17,6 +17,7 @@ from headlight_trainer.runners.bench import (
     DisplayResult,
     fastest,
     gain_over_software,
+    quicker_way,
 )
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.stopping import StopRequest
@@ -62,6 +63,8 @@ def main(argv: Sequence[str]) -> int:
         print(json.dumps(_as_json(config.env_settings.env_path, results, batched), indent=2))
     else:
         table.say("\n".join(["", *_problems(results), *_conclusion(results, batched)]))
+        if not any(each.traits.credits_groups for each in config.all_settings.values()):
+            table.say(quicker_way(fastest(timed).best, config)[1])
     return stop.exit_code
 
 

@@ -28,6 +28,7 @@ def test_what_draws_nothing_is_timed_once(runs, machine):  # noqa: F811
     rows = [line.split()[:2] for line in out.splitlines()[1:4]]
     assert code == 0 and rows == [["none", "1"], ["none", "2"], ["none", "4"]]
     assert "Best: --display none --num-envs" in out and "Not on" not in out
+    assert "should reach a score sooner: the environment gives about" in out
 
 
 @pytest.mark.parametrize(

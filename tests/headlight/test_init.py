@@ -1,10 +1,13 @@
+from types import SimpleNamespace
+
 import pytest
 import yaml
 
-from headlight_trainer.config.defaults import EnvInfo
+from headlight_trainer.autotune.env_count import Timing
+from headlight_trainer.config.defaults import EnvInfo, Hardware
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
-from headlight_trainer.runners import init
+from headlight_trainer.runners import bench, init
 from headlight_trainer.runners.init import SeenBehavior, config_for
 
 
@@ -33,6 +36,33 @@ def test_a_builds_config_trains_and_is_never_replaced_unasked(runs):
     again = runs.command("init", "--env", "demo")
     assert (again.code, file.read_text()) == (1, text)
     assert "--force" in again.err
+
+
+@pytest.mark.parametrize(
+    ("steps_per_s", "has_gpu", "flags", "preset"),
+    [
+        (100, False, [], "efficient"),
+        (5000, False, [], None),
+        (5000, True, [], "efficient"),
+        (50_000, True, [], None),
+        (100, True, ["--trainer", "ppo"], None),
+    ],
+)
+def test_the_speed_and_the_device_pick_the_preset(
+    runs, monkeypatch, steps_per_s, has_gpu, flags, preset
+):
+    seen = {"Car": SeenBehavior(BehaviorSpec("Car", (Sensor("eye", (32, 32, 3)),), 2), {0}, 1)}
+    timing = Timing(1, steps_per_s, 1, 0, has_cameras=True)
+    monkeypatch.setattr(init, "_look", lambda *_: (seen, EnvInfo(), timing))
+    monkeypatch.setattr(bench, "find_gpus", lambda: SimpleNamespace(gpus=[0] * has_gpu))
+    said = runs.command("init", "--env", "editor", *flags).out
+    assert (f"gives about {steps_per_s:,} steps/s" in said) == (not flags)
+    config = Request(runs.folder / "config.yaml").resolve()
+    settings = config.fitted_to(seen["Car"].spec, Hardware("large", 2**34)).settings_of("Car")
+    assert config.preset == preset
+    assert (settings.trainer_type, settings.hyperparameters.batch_size) == (
+        ("sac", 512) if preset else ("ppo", 1024)
+    )
 
 
 def test_a_gymnasium_config_means_what_its_flags_do(runs):

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from headlight_trainer.config.defaults import EnvInfo
+from headlight_trainer.config.defaults import EnvInfo, Hardware
 from headlight_trainer.config.document import parse_document
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.config.writing import to_yaml
@@ -75,6 +75,22 @@ def test_a_stored_config_keeps_what_was_chosen_and_leaves_the_rest_open():
     assert stored["behaviors"]["B"] == config.behaviors["B"].plain()
     late = BehaviorSpec("Late", VECTOR, 0, (3,))
     assert Request(stored).resolve().fitted_to(late).settings_of("Late").trainer_type == "dqn"
+
+
+def test_a_gpu_gets_the_large_size_and_any_size_can_be_named():
+    def on(hardware, **keys):
+        return request_for(**keys).resolve().fitted_to(HYBRID, hardware).settings_of("C")
+
+    gpu = Hardware("large", 80 * 2**30)
+    large, small = on(gpu), on(gpu, preset_size="small")
+    assert (large.preset_size, small.preset_size) == ("large", "small")
+    assert (large.hyperparameters.batch_size, large.network_settings.hidden_units) == (512, 256)
+    assert (small.hyperparameters.batch_size, small.network_settings.hidden_units) == (64, 128)
+    assert 2**34 < large.hyperparameters.buffer_size * 480 * 640 * 3 < gpu.gpu_bytes / 2
+    assert on(Hardware(), preset_size="Large").network_settings == large.network_settings
+    # A short run keeps enough updates, however fast its scene is.
+    ratios = [on(gpu, max_steps=n).hyperparameters.auto_steps_per_update for n in (1e4, 2e5, 1e7)]
+    assert ratios == [(0.5, 8), (0.5, 20), (0.5, 64)]
 
 
 def test_many_copies_get_fewer_and_larger_updates():

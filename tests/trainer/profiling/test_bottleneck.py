@@ -140,8 +140,8 @@ def test_it_says_whether_the_preset_efficient_or_ppo_is_quicker():
     assert preset in advice(spent("waiting", 75), CAMERAS)
     assert "preset" not in advice(spent("waiting", 75, gpu=0.9), ON_GPU)
     assert "preset" not in advice(spent("updating", 75, gpu=0.1), ON_GPU)
-    fast = advice(replace(slow, steps=2_000_000), ON_GPU)
-    assert "At 20,000 steps/s, plain PPO is" in fast and preset not in fast
+    fast = advice(replace(slow, steps=3_000_000), ON_GPU)
+    assert "At 30,000 steps/s, plain PPO is" in fast and preset not in fast
     middling = replace(spent("waiting", 75), steps=60_000)
     assert "At 600 steps/s, plain PPO is" in advice(middling, CAMERAS)
     assert preset in advice(middling, replace(CAMERAS, is_discrete=True))

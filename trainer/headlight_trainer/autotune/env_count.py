@@ -34,6 +34,8 @@ class Timing(NamedTuple):
     steps_per_s: float
     busy_cores: float
     memory_bytes: int
+    has_cameras: bool = False
+    is_discrete: bool = False  # no behavior has continuous actions
 
 
 class Interrupted(Exception):
@@ -92,7 +94,14 @@ def time_random_actions(
     steps, cpu_s = play.steps, sum(tree.cpu_s().values())
     taken_s = play.for_at_least(seconds)
     busy_cores = (sum(tree.cpu_s().values()) - cpu_s) / taken_s
-    return Timing(num_envs, (play.steps - steps) / taken_s, busy_cores, tree.environments_bytes())
+    return Timing(
+        num_envs,
+        (play.steps - steps) / taken_s,
+        busy_cores,
+        tree.environments_bytes(),
+        any(sensor.is_image for spec in play.specs.values() for sensor in spec.sensors),
+        not any(spec.continuous for spec in play.specs.values()),
+    )
 
 
 def sweep(

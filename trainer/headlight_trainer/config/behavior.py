@@ -1,12 +1,12 @@
 """The settings of one behavior, with the names, defaults and meanings of ML-Agents."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
 from pydantic_core import PydanticKnownError
 
 from headlight_trainer.config.algorithms import BUILT_IN, AlgorithmTraits, trainer_name, traits_of
-from headlight_trainer.config.fields import Count, Fraction, Real, Section, doc
+from headlight_trainer.config.fields import AnyCase, Count, Fraction, Real, Section, doc
 from headlight_trainer.config.hyperparameters import DqnSettings, PpoSettings, SacSettings
 from headlight_trainer.config.network import NetworkSettings
 from headlight_trainer.config.rewards import CloningSettings, RewardSignals
@@ -30,6 +30,9 @@ class BehaviorSettings(Section):
     """Everything that decides how one behavior learns."""
 
     trainer_type: str = doc("ppo", "The algorithm: ppo, poca, sac, dqn or your own module:Class.")
+    preset_size: Annotated[Literal["small", "large"], AnyCase] | None = doc(
+        None, "The size of the preset efficient. If unset, it is large on a GPU."
+    )
     hyperparameters: PpoSettings | SacSettings | DqnSettings = Field(
         {}, validate_default=True, description="The algorithm's settings."
     )

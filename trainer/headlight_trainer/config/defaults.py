@@ -48,6 +48,13 @@ class BehaviorInfo(Protocol):
     def with_critic_only(self, names: Sequence[str] | None) -> "BehaviorInfo": ...
 
 
+class Hardware(NamedTuple):
+    """What the training device suits."""
+
+    size: str = "small"  # the preset_size of a behavior that names none
+    gpu_bytes: int = 0  # all of its memory, or 0 on a CPU
+
+
 class Situation(NamedTuple):
     """All that a preset may base one behavior's settings on."""
 
@@ -56,6 +63,7 @@ class Situation(NamedTuple):
     num_envs: int | None  # if the user gave a number
     own: Document  # the user's keys for the behavior, with typed values
     behavior: BehaviorInfo | None  # None until its first agent appears
+    hardware: Hardware = Hardware()
 
 
 def gym_num_envs(trainer: str, env_info: EnvInfo) -> int:

@@ -10,6 +10,7 @@ from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.config.defaults import (
     BehaviorInfo,
     EnvInfo,
+    Hardware,
     Situation,
     demo_num_envs,
     gym_num_envs,
@@ -77,19 +78,20 @@ class _Filler:
         if not self.preset:
             return [trainer_type(document, root) for root in document.behavior_paths()]
         self._list_saved_behaviors()
-        layers = [self._fill_behavior(document, root) for root in document.behavior_paths()]
+        roots = document.behavior_paths()
+        layers = [self._fill_behavior(document, root, None, Hardware()) for root in roots]
         if layers:
             layer = merged(layers[0], with_keys_of(layers[0], self.saved.values))
             document.values = merged(layer, document.values, null_wins=True)
         return [trainer_type(document, root) for root in document.behavior_paths()]
 
-    def complete(self, behavior: BehaviorInfo) -> BehaviorSettings:
+    def complete(self, behavior: BehaviorInfo, hardware: Hardware) -> BehaviorSettings:
         """Return the settings of a behavior that has appeared, whose section was left open."""
         root = listed if (listed := ("behaviors", behavior.name)) in self.open else _DEFAULTS
         own = copy.deepcopy(self.open[root])
         values = {root[0]: {behavior.name: own} if root == listed else own or {}}
         document = Document(values, self.document.origins)
-        self._fill_behavior(document, root, behavior)
+        self._fill_behavior(document, root, behavior, hardware)
         return validated(document).settings_of(behavior.name)
 
     def _list_saved_behaviors(self) -> None:
@@ -102,12 +104,12 @@ class _Filler:
                 document.origins |= {("behaviors", name, *p): at for p, at in origins.items()}
 
     def _fill_behavior(
-        self, document: Document, root: Root, behavior: BehaviorInfo | None = None
+        self, document: Document, root: Root, behavior: BehaviorInfo | None, hardware: Hardware
     ) -> dict[str, Any]:
         """Fill in one section, and return the preset's keys for the rest of the config."""
         assert self.preset
         own = Document(typed(document.get(root), BehaviorSettings))
-        situation = Situation(self.env, self.env_info, self.num_envs, own, behavior)
+        situation = Situation(self.env, self.env_info, self.num_envs, own, behavior, hardware)
         written, kept = Document(document.get(root)).get(("trainer_type",)), self.saved.get(root)
         saved_trainer = trainer_type(self.saved, root) if is_complete(kept) else None
         trainer = trainer_name(

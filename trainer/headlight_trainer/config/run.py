@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.config.checkpoint import CheckpointSettings
-from headlight_trainer.config.defaults import BehaviorInfo
+from headlight_trainer.config.defaults import BehaviorInfo, Hardware
 from headlight_trainer.config.device import TorchSettings
 from headlight_trainer.config.env import EngineSettings, EnvSettings
 from headlight_trainer.config.evaluation import EvalSettings
@@ -28,7 +28,9 @@ class OpenSettings:
 
     # The user's own keys, by the path of each such section.
     written: Mapping[tuple[str, ...], Any] = field(default_factory=dict, compare=False)
-    complete: Callable[[BehaviorInfo], BehaviorSettings] | None = field(default=None, compare=False)
+    complete: Callable[[BehaviorInfo, Hardware], BehaviorSettings] | None = field(
+        default=None, compare=False
+    )
 
 
 class RunConfig(Section):
@@ -75,14 +77,14 @@ class RunConfig(Section):
         config._open = settings
         return config
 
-    def fitted_to(self, behavior: BehaviorInfo) -> Self:
+    def fitted_to(self, behavior: BehaviorInfo, hardware: Hardware = Hardware()) -> Self:  # noqa: B008
         """Return the config with this behavior's final settings, if a preset left them open."""
         name, written = behavior.name, dict(self.open_sections)
         path = ("behaviors", name) if name in self.behaviors else ("default_settings",)
         if path not in written or self._open.complete is None:
             return self
         written.pop(("behaviors", name), None)
-        behaviors = self.behaviors | {name: self._open.complete(behavior)}
+        behaviors = self.behaviors | {name: self._open.complete(behavior, hardware)}
         config = self.model_copy(update={"behaviors": behaviors})
         return config.with_open(replace(self._open, written=written))
 

@@ -6,6 +6,7 @@ from headlight_trainer.config.hyperparameters import ReplaySettings
 
 _MAX_STEPS_AHEAD = 512
 _MAX_AUTO_STEPS_AHEAD = 64  # what it owes is already the least that learns well
+_MAX_AUTO_UPDATES_BEHIND = 8  # for a high ratio, where one message may bring more steps than that
 _MAX_STEPS_SAVED_UP = 512
 
 
@@ -19,19 +20,17 @@ class UpdateRatio:
     def __init__(self, hyper: ReplaySettings) -> None:
         ratio = hyper.steps_per_update
         self.is_auto = ratio == "auto"
-        self._fewest, self._most = (
-            hyper.auto_steps_per_update if ratio == "auto" else (ratio, ratio)
-        )
-        self.usual = math.sqrt(self._fewest * self._most) if self.is_auto else self._most
+        self._min, self._max = hyper.auto_steps_per_update if ratio == "auto" else (ratio, ratio)
+        self.usual = math.sqrt(self._min * self._max) if self.is_auto else self._max
         self._steps = self._taken = 0
         self._owed = self._allowed = 0.0
 
     def add_steps(self, steps: int, fills_waits: bool) -> None:
         self._steps += steps
         if self.is_auto and fills_waits:
-            self._owed = max(0.0, self._owed) + steps / self._most
-            saved_up = min(self._allowed, _MAX_STEPS_SAVED_UP / self._fewest)
-            self._allowed = max(self._owed, saved_up + steps / self._fewest)
+            self._owed = max(0.0, self._owed) + steps / self._max
+            saved_up = min(self._allowed, _MAX_STEPS_SAVED_UP / self._min)
+            self._allowed = max(self._owed, saved_up + steps / self._min)
         else:
             # From the totals, so that no rounding builds up.
             self._owed = self._allowed = self._steps / self.usual - self._taken
@@ -52,8 +51,9 @@ class UpdateRatio:
     @property
     def may_wait(self) -> bool:
         """Whether collection may run further ahead of the gradient steps that are owed."""
-        limit = _MAX_AUTO_STEPS_AHEAD if self.is_auto else _MAX_STEPS_AHEAD
-        return self._owed * self._most < limit
+        if self.is_auto:
+            return self._owed < max(_MAX_AUTO_STEPS_AHEAD / self._max, _MAX_AUTO_UPDATES_BEHIND)
+        return self._owed * self._max < _MAX_STEPS_AHEAD
 
     @property
     def steps_per_update(self) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from headlight_trainer.config.presets.efficient import STEPS_SAVED, break_even
 from headlight_trainer.envs.backend import EnvironmentKind
 from headlight_trainer.profiling import unity_timers
 from headlight_trainer.profiling.usage import ACTIVITIES, Usage
@@ -19,10 +20,6 @@ _TRAINING_TIME_SCALE = 20
 _MAX_ENVS_FACTOR = 8  # times the present number of environments
 # Weights times batch size. Below it, launching a GPU's kernels costs about what they save.
 _MIN_PRODUCTS_FOR_GPU = 2**25
-# The preset efficient needs at most a third of PPO's steps. Its updates keep up with so many steps
-# a second: on two cores as measured from cameras, and on a GPU by estimate.
-_STEPS_SAVED = 3
-_PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU = 100, 300, 1000
 _HALF = 0.5
 _MORE_CORES = "More --num-envs will gain little here; try more cores, with --num-envs auto."
 _OPTIONAL_UPDATES_MARGIN = 1.1
@@ -281,14 +278,13 @@ def _about_the_preset(usage: Usage, setup: Setup) -> str | None:
         if usage.share("updating") < _HALF:
             return None
         return (
-            f"If the environments can give over {_STEPS_SAVED * speed:,.0f} steps/s (see "
+            f"If the environments can give over {STEPS_SAVED * speed:,.0f} steps/s (see "
             "`headlight bench`), plain PPO is the quicker way: leave out --preset efficient."
         )
     if usage.share("waiting") < _HALF or (usage.gpu_load or 0) >= _IDLE_GPU:
         return None
     has_gpu = setup.on_gpu or setup.has_gpu
-    pace_on_a_cpu = _PACE_OF_DQN if setup.is_discrete else _PACE_OF_SAC
-    if speed > _STEPS_SAVED * (_PACE_ON_A_GPU if has_gpu else pace_on_a_cpu):
+    if speed > break_even(has_gpu, setup.has_cameras, setup.is_discrete):
         return f"At {speed:,.0f} steps/s, plain PPO is a quicker way than the preset for few steps."
     return (
         f"The {'GPU' if has_gpu else 'trainer'} is idle while it waits: --preset efficient spends "

@@ -14,6 +14,8 @@ from headlight_trainer.autotune.env_count import (
     time_env_counts,
     time_random_actions,
 )
+from headlight_trainer.config.fields import fold_case
+from headlight_trainer.config.presets.efficient import break_even
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.backend import EnvBackend
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
@@ -24,6 +26,7 @@ from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.display.select import MODES
 from headlight_xorg.errors import HeadlightError
+from headlight_xorg.gpu.gpus import find_gpus
 
 SOFTWARE = "software"
 BATCH_MODE = "-batchmode"
@@ -150,6 +153,19 @@ def _has_working_cameras(env_manager: EnvManager) -> bool:
 def fastest(results: list[DisplayResult]) -> DisplayResult:
     """Pick the display with the most steps a second."""
     return max(results, key=lambda result: result.best.steps_per_s)
+
+
+def quicker_way(timing: Timing, config: RunConfig) -> tuple[bool, str]:
+    """Say whether the preset efficient should reach a score sooner than PPO here, and why."""
+    has_gpu = fold_case(config.torch_settings.device) != "cpu" and bool(find_gpus().gpus)
+    limit = break_even(has_gpu, timing.has_cameras, timing.is_discrete)
+    is_slow = timing.steps_per_s <= limit
+    return is_slow, (
+        f"{'The preset efficient' if is_slow else 'PPO'} should reach a score sooner: the "
+        f"environment gives about {timing.steps_per_s:,.0f} steps/s, and on "
+        f"{'a GPU' if has_gpu else 'a CPU'} the steps that "
+        f"{'it' if is_slow else 'the preset efficient'} saves repay its updates up to {limit:,}."
+    )
 
 
 def gain_over_software(results: list[DisplayResult]) -> float | None:

@@ -5,20 +5,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from headlight_trainer.autotune.env_count import Interrupted, RandomPlay
+from headlight_trainer.autotune.env_count import Interrupted, Timing, time_random_actions
 from headlight_trainer.config.algorithms import BUILT_IN, traits_of
 from headlight_trainer.config.commented import commented_yaml
 from headlight_trainer.config.defaults import EnvInfo
+from headlight_trainer.config.env import Unmeasured
 from headlight_trainer.config.env_names import DEMO, is_gym_id
-from headlight_trainer.config.presets import AUTO
+from headlight_trainer.config.presets import AUTO, EFFICIENT
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
 from headlight_trainer.envs.pool import PollResult
 from headlight_trainer.envs.select import backend_for
 from headlight_trainer.envs.spec import BehaviorSpec
+from headlight_trainer.runners.bench import quicker_way
 from headlight_trainer.training.curriculum import Curriculum
 from headlight_trainer.utils.console import Console
+from headlight_trainer.utils.cores import own_cores
 from headlight_trainer.utils.stopping import StopRequest
 
 # Some behaviors only appear after the first steps.
@@ -54,11 +57,26 @@ def first_config(
     """Return a commented config for the request's environment, or None if stopped."""
     config = request.resolve()
     try:
-        behaviors, env_info = _look(config, display, console, stop)
+        behaviors, env_info, timing = _look(config, display, console, stop)
     except Interrupted:
         return None
     for name, seen in behaviors.items():
         console.say(f"{name} {seen.spec.describe()}")
+    has_chosen = ("preset",) in request.run or any(
+        path[0] in ("trainer_type", "hyperparameters") for path in request.every_behavior
+    )
+    if not (
+        has_chosen or _has_opponents(behaviors) or any(s.in_groups for s in behaviors.values())
+    ):
+        # One copy was timed. Those of the run step side by side, as far as there are cores.
+        envs = request.resolve(env_info).env_settings.num_envs
+        envs = own_cores() if isinstance(envs, Unmeasured) else envs
+        factor = envs / timing.num_envs if env_info.is_batched else min(envs, own_cores())
+        timing = timing._replace(steps_per_s=factor * timing.steps_per_s)
+        is_efficient, reason = quicker_way(timing, config)
+        console.say(reason)
+        if is_efficient:
+            request.set("preset", EFFICIENT)
     return config_for(request, behaviors, env_info)
 
 
@@ -69,7 +87,6 @@ def config_for(request: Request, behaviors: dict[str, SeenBehavior], env_info: E
     has_own_defaults = env == DEMO or (env and is_gym_id(env))
     preset = asked.preset if has_own_defaults or asked.preset != AUTO else None
     trainer = request.every_behavior.get(("trainer_type",), (None,))[0]
-    has_opponents = len({team for seen in behaviors.values() for team in seen.teams}) > 1
 
     keys = [*request.run, *([("preset",)] if preset else [])]
     remarks: dict[tuple[str, ...], str] = {
@@ -80,8 +97,10 @@ def config_for(request: Request, behaviors: dict[str, SeenBehavior], env_info: E
         remarks[()] += " With no env_path and no --env, training waits for the Unity Editor."
     chosen = {}
     for name, seen in behaviors.items():
-        chosen[name] = {} if preset else _fitted(seen, trainer, has_opponents)
-        paths = [tuple(key.split(".")) for key in _SHOWN]
+        chosen[name] = {} if preset else _fitted(seen, trainer, _has_opponents(behaviors))
+        # The preset efficient sizes itself where it trains, so its choices stay out of the file.
+        shown = ["max_steps"] if preset == EFFICIENT else _SHOWN
+        paths = [tuple(key.split(".")) for key in shown]
         paths += [*_leaves(chosen[name]), *request.every_behavior]
         keys += [("behaviors", name, *path) for path in paths]
         agents = f"{seen.agents} agents. Each" if seen.agents > 1 else "It"
@@ -98,9 +117,13 @@ def config_for(request: Request, behaviors: dict[str, SeenBehavior], env_info: E
     return commented_yaml(config, keys, remarks)
 
 
+def _has_opponents(behaviors: dict[str, SeenBehavior]) -> bool:
+    return len({team for seen in behaviors.values() for team in seen.teams}) > 1
+
+
 def _look(
     config: RunConfig, display: DisplayChoice, console: Console, stop: StopRequest
-) -> tuple[dict[str, SeenBehavior], EnvInfo]:
+) -> tuple[dict[str, SeenBehavior], EnvInfo, Timing]:
     """Play one environment at random for a moment."""
     behaviors: dict[str, SeenBehavior] = {}
 
@@ -119,11 +142,8 @@ def _look(
     ):
         env_info = env_manager.probe()
         command = Curriculum(config, (), console.say).command()
-        env_manager.start(env_info.copies or 1, config.gym_settings.placement, command)
-        play = RandomPlay(env_manager.pool, note)
-        play.until_all_have_started()
-        play.for_at_least(_LOOK_S)
-    return behaviors, env_info
+        env_manager.start(copies := env_info.copies or 1, config.gym_settings.placement, command)
+        return behaviors, env_info, time_random_actions(env_manager.pool, copies, _LOOK_S, note)
 
 
 def _fitted(seen: SeenBehavior, trainer: str | None, has_opponents: bool) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from headlight_trainer.checkpoints.checkpoint import (
 from headlight_trainer.checkpoints.first_weights import FirstWeights
 from headlight_trainer.checkpoints.run_folder import RunFolder
 from headlight_trainer.compute.group import ALONE, LocalGroup
+from headlight_trainer.config.defaults import Hardware
 from headlight_trainer.config.presets import EFFICIENT
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.spec import BehaviorSpec
@@ -52,17 +53,18 @@ class BehaviorSetup:
 
     def create(self, spec: BehaviorSpec) -> BehaviorTrainer:
         """Return the behavior's trainer, with the weights that it resumes or starts from."""
-        self.config = self.config.fitted_to(spec)
-        folder, settings = self.folder.of_behavior(spec.name), self.config.settings_of(spec.name)
-        inference, seed = self.config.checkpoint_settings.inference, self.seed
         checkpoint = self.awaited.get(spec.name)
         if not checkpoint and self.first_weights:
             checkpoint = self.first_weights.of(spec.name)
+        self.config = self.config.fitted_to(spec, self._hardware(checkpoint))
+        folder, settings = self.folder.of_behavior(spec.name), self.config.settings_of(spec.name)
+        inference, seed = self.config.checkpoint_settings.inference, self.seed
         settings = checkpoint.fitting(settings) if checkpoint else settings
         seen = spec.with_critic_only(settings.network_settings.critic_only)
         self.console.say(f"{spec.name} {seen.describe()}")
         if self.config.preset == EFFICIENT:
-            self.console.say(f"{spec.name} trains with {settings.trainer_type}.")
+            size = f", at preset_size {settings.preset_size}" if settings.preset_size else ""
+            self.console.say(f"{spec.name} trains with {settings.trainer_type}{size}.")
         self.budget.reserve(spec, settings, self.device)
         lockstep = self.config.env_settings.lockstep
         trainer = BehaviorTrainer(
@@ -85,6 +87,12 @@ class BehaviorSetup:
             trainer.other_parts["self_play"] = OpponentPool(trainer, seed)
         self._load_weights(trainer, folder, checkpoint)
         return trainer
+
+    def _hardware(self, checkpoint: Checkpoint | None) -> Hardware:
+        """Saved weights need the size that they were trained at, on any device."""
+        gpu_bytes = torch.cuda.mem_get_info(self.device)[1] if self.device.type == "cuda" else 0
+        size = checkpoint.settings.get("preset_size") if checkpoint else gpu_bytes and "large"
+        return Hardware(size or "small", gpu_bytes)
 
     def _load_weights(
         self, trainer: BehaviorTrainer, folder: Path, checkpoint: Checkpoint | None

@@ -2,7 +2,7 @@
 
 `auto` and `efficient` are computed. Any other is a YAML file in this folder: a config whose first
 line is a comment that describes it. Under `trainers`, it may hold a config for each trainer_type,
-laid over the rest.
+laid over the rest. That may in turn hold one for `many_copies`.
 """
 
 import copy
@@ -21,6 +21,7 @@ from headlight_xorg.errors import HeadlightError
 AUTO = "auto"
 EFFICIENT = "efficient"
 DEMO_BEHAVIOR = "Beacon"
+_MANY_COPIES, _COPIES_PER_CORE = 32, 4
 
 
 def preset_names() -> list[str]:
@@ -67,6 +68,10 @@ def preset_values(name: str, trainer: str, situation: Situation) -> dict[str, An
         values = _read(f"presets/{name}.yaml")
         by_trainer = values.pop("trainers", {})
         values = merged(values, by_trainer.get(trainer, {}))
+        for_many, info = values.pop("many_copies", {}), situation.env_info
+        affordable = _COPIES_PER_CORE * info.cores * info.has_spare_cores
+        if (situation.num_envs or info.copies or affordable) >= _MANY_COPIES:
+            values = merged(values, for_many)
     settings, steps = values["default_settings"], situation.own.get(("max_steps",))
     if steps and "summary_freq" in settings:  # a short run still gets a curve
         settings["summary_freq"] = max(1, min(int(settings["summary_freq"]), steps // 10))

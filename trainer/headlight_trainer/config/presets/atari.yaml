@@ -34,6 +34,18 @@ trainers:
         value_weight: 0.25
         max_grad_norm: 0.5
         shared_critic: true
+    many_copies:  # after rl_games' settings for EnvPool
+      env_settings:
+        num_envs: 64
+      default_settings:
+        summary_freq: 50000
+        hyperparameters:
+          batch_size: 1024
+          buffer_size: 8192
+          learning_rate: 5.0e-4
+          epsilon: 0.2
+          value_weight: 0.5
+          max_grad_norm: 1.0
   dqn:
     env_settings:
       num_envs: 4

@@ -10,6 +10,13 @@ from headlight_trainer.config.network import MemorySettings
 TRAINERS = ("sac", "dqn")
 
 _REPLAY_BYTES = 2 * 2**30
+_REPLAY_SHARE_OF_A_GPU = 0.4
+_MAX_STEPS_PER_UPDATE = 64  # of the size large, as in Beyond the Rainbow
+_MIN_UPDATES = 10_000  # in a whole run, before the size large takes fewer for a fast scene
+# It needs at most a third of PPO's steps. Its updates keep up with so many steps a second: on two
+# cores and on an H100 as measured from cameras, and on a GPU from vectors by estimate.
+STEPS_SAVED = 3
+_PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU, _PACE_OF_CAMERAS_ON_A_GPU = 100, 300, 1000, 8000
 _USUAL_COPIES = 32
 _MIN_SEQUENCES = 8
 _MAX_CHOICES_WITH_BINS = 64
@@ -31,6 +38,13 @@ _DQN_WITHOUT_IMAGES = {
     "gamma_steps": 5000,
     "value_bins": None,
 }
+
+
+def break_even(has_gpu: bool, has_cameras: bool, is_discrete: bool) -> int:
+    """The environments' steps a second above which PPO is expected to reach a score sooner."""
+    if has_gpu:
+        return STEPS_SAVED * (_PACE_OF_CAMERAS_ON_A_GPU if has_cameras else _PACE_ON_A_GPU)
+    return STEPS_SAVED * (_PACE_OF_DQN if is_discrete else _PACE_OF_SAC)
 
 
 def choose_trainer(situation: Situation) -> str:
@@ -55,9 +69,11 @@ def settings_for(trainer: str, situation: Situation) -> dict[str, Any]:
         hyper |= _SAC_WITH_CHOICES
     if behavior and sum(behavior.branches) > _MAX_CHOICES_WITH_BINS:
         hyper["value_bins"] = None  # the last layer has weights for each bin of each choice
-    _fit_to_the_run(settings, situation)
+    settings["preset_size"] = situation.own.get(("preset_size",)) or situation.hardware.size
+    _fit_to_the_run(settings, situation, has_images)
     _fit_to_own_keys(hyper, situation)
-    rows = min(hyper["buffer_size"], _REPLAY_BYTES // max(1, sum(s.nbytes for s in sensors)))
+    room = int(_REPLAY_SHARE_OF_A_GPU * situation.hardware.gpu_bytes) or _REPLAY_BYTES
+    rows = min(hyper["buffer_size"], room // max(1, sum(s.nbytes for s in sensors)))
     batch_size = situation.own.get(("hyperparameters", "batch_size")) or hyper["batch_size"]
     hyper["buffer_size"] = max(rows, 4 * batch_size)
     return settings
@@ -94,16 +110,24 @@ def _tuned(trainer: str, has_images: bool) -> dict[str, Any]:
     }
 
 
-def _fit_to_the_run(settings: dict[str, Any], situation: Situation) -> None:
-    """Scale the settings to the length of the run, and to a large batch of environments."""
+def _fit_to_the_run(settings: dict[str, Any], situation: Situation, has_images: bool) -> None:
+    """Scale the settings to the size, the length of the run, and a large batch of environments."""
     hyper = settings["hyperparameters"]
     copies = situation.num_envs or situation.env_info.copies or 1
     # As in FastTD3, many copies get fewer and larger gradient steps.
     scale = max(1, copies // _USUAL_COPIES)
-    hyper["batch_size"] *= min(scale, 16)
-    hyper["auto_steps_per_update"] = [scale * each for each in hyper["auto_steps_per_update"]]
     usual_steps = 20_000 if situation.env == DEMO else 100_000 * scale
     steps = settings["max_steps"] = situation.own.get(("max_steps",)) or usual_steps
+    growth, low, high = min(scale, 16), *hyper["auto_steps_per_update"]
+    ratios = [scale * low, scale * high]
+    if settings["preset_size"] == "large":
+        # A small step on a GPU costs what its launches cost, so a larger one is nearly free.
+        growth = max(growth, 8 if has_images else 4)
+        settings["network_settings"]["hidden_units"] *= 2
+        sparse = min(_MAX_STEPS_PER_UPDATE, steps / _MIN_UPDATES)
+        ratios = [max(scale, 2) * low, max(max(scale, 8) * high, sparse)]
+    hyper["batch_size"] *= growth
+    hyper["auto_steps_per_update"] = ratios
     settings["summary_freq"] = 1000 * scale
     hyper["buffer_init_steps"] = min(steps // 5, 500 * scale)
     hyper["buffer_size"] = min(max(2 * steps, 100_000), 1_000_000)

@@ -1,0 +1,21 @@
+"""The defaults for Gymnasium environments follow the number of copies."""
+
+import pytest
+
+from headlight_trainer.config.defaults import EnvInfo
+from headlight_trainer.config.resolve import Request
+
+
+def resolved(info, preset="auto", **env):
+    config = {"preset": preset, "env_settings": {"env_path": "Pendulum-v1"} | env}
+    return Request(config).resolve(info)
+
+
+@pytest.mark.parametrize(
+    ("cores", "env", "sizes"),
+    [(2, {}, (8, 1024)), (16, {}, (64, 8192)), (16, {"num_envs": 8}, (8, 1024))],
+)
+def test_atari_has_settings_for_many_cores(cores, env, sizes):
+    config = resolved(EnvInfo(84, False, cores, has_spare_cores=cores > 2), "atari", **env)
+    hyper = config.default_settings.hyperparameters
+    assert (config.env_settings.num_envs, hyper.buffer_size) == sizes
