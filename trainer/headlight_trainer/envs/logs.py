@@ -69,7 +69,7 @@ def keep_trimmed(log: Path, warn: Callable[[str], None]) -> None:
     while True:
         if list(filter(trim_log, files)):
             calm_at = time.monotonic() + 1
-            warn(  # the pool shows it once
+            warn(
                 f"it has logged over {limits.LOG_BYTES // limits.MIB} MiB, which slows it down. "
                 f"The Player-* files in {log.parent} keep only their start and end. Look there "
                 "for a line that repeats."

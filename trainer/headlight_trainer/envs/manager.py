@@ -16,7 +16,6 @@ from headlight_trainer.envs.backend import EnvBackend, EnvironmentKind
 from headlight_trainer.envs.logs import read_ends
 from headlight_trainer.envs.pool import PollResult, PoolSettings, WorkerPool
 from headlight_trainer.envs.restarts import RestartQuota
-from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import EnvCommand
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.cores import own_cores
@@ -142,7 +141,17 @@ class EnvManager:
     def check_renderer(self, polled: PollResult) -> None:
         """Raise if a new player's log shows that it renders on the CPU despite a GPU display."""
         for worker, spec in polled.announced:
-            self._check_renderer_of(worker, spec)
+            log, display = self.pool.log_of(worker), self._display_of(worker)
+            if (renderer := player_renderer(read_ends(log))) is None:
+                continue
+            self.renderer = renderer.name
+            ignores_gpu = renderer.verdict == "software" and display.gpu and not display.software
+            if ignores_gpu and any(sensor.is_image for sensor in spec.sensors):
+                raise HeadlightError(
+                    f"{self.backend.title(worker)} renders on the CPU ({renderer.name}), "
+                    f"although its display has {display.renderer}. See {log}. If it chose Vulkan, "
+                    "try --env-args -force-glcore; to accept the CPU, pass --display software."
+                )
 
     def _report_display(self) -> None:
         if self.backend.draws:
@@ -150,19 +159,6 @@ class EnvManager:
                 self._console.report(line)
         else:
             self.renderer = "none"
-
-    def _check_renderer_of(self, worker: int, spec: BehaviorSpec) -> None:
-        log, display = self.pool.log_of(worker), self._display_of(worker)
-        if (renderer := player_renderer(read_ends(log))) is None:
-            return
-        self.renderer = renderer.name
-        has_cameras = any(sensor.is_image for sensor in spec.sensors)
-        if has_cameras and renderer.verdict == "software" and display.gpu and not display.software:
-            raise HeadlightError(
-                f"{self.backend.title(worker)} renders on the CPU ({renderer.name}), "
-                f"although its display has {display.renderer}. See {log}. If it chose Vulkan, try "
-                "--env-args -force-glcore; to accept the CPU, pass --display software."
-            )
 
     def _run_once(self, load_torch: Callable[[], None] | None, backend: EnvBackend) -> bool:
         """The pool stays open until `_first_look` is closed."""

@@ -18,7 +18,6 @@ from headlight_trainer.envs.worker.inline import InlineTransport
 from headlight_trainer.envs.worker.process import ContextOf
 from headlight_trainer.envs.worker.process_transport import ProcessTransport
 from headlight_trainer.envs.worker.step_writer import StepMessage
-from headlight_trainer.envs.worker.transport import Transport
 from headlight_xorg.errors import HeadlightError
 
 # After a signal or an error: for a worker that is in mid-step, and for one that is quitting.
@@ -174,7 +173,7 @@ class WorkerPool:
             self._wait_for_all(now + wait_s)
         if now - min(self._stepping_since.values(), default=now) > settings.timeout_s:
             self._enforce_deadlines(now)
-        polled = PollResult([], [], self._lost, [])
+        polled = PollResult(lost_workers=self._lost)
         self._lost = []
         if len(self._arrived) >= (settings.workers if settings.lockstep else 1):
             self._collect(polled, merge)
@@ -253,7 +252,7 @@ class WorkerPool:
                 self._remove(worker)
             self._transport.close()
 
-    def _open_transport(self) -> Transport:
+    def _open_transport(self) -> InlineTransport | ProcessTransport:
         backend, settings = self._backend, self.settings
         if backend.in_process:
             inline = cast(InlineBackend, backend)

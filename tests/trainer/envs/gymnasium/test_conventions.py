@@ -93,7 +93,7 @@ def test_a_policy_of_release_2_keeps_its_conventions():
         *[("uint8", False)] * 2,
     ]
     far = Actions(np.float32([[5]]), np.zeros((1, 0), int))
-    assert [SpaceCodec.from_json(s.spaces).single_actions(far) for s in (new, old)] == [[15], [3]]
+    assert [SpaceCodec.from_json(s.spaces).actions.single(far) for s in (new, old)] == [[15], [3]]
 
 
 def test_actions_are_clipped_only_to_bounds_that_exist_on_any_device():

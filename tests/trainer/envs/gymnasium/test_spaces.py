@@ -97,9 +97,9 @@ def test_every_action_lies_in_its_space(space):
     assert codec.action_space == space
     zeros = np.zeros((3, codec.actions.continuous)), np.zeros((3, len(codec.actions.branches)), int)
     assert np.allclose(
-        np.hstack(codec.actions.encode(codec.batched_actions(Actions(*zeros)), 3)), 0, atol=0.21
+        np.hstack(codec.actions.encode(codec.actions.batched(Actions(*zeros)), 3)), 0, atol=0.21
     )
-    assert codec.batched_actions(Actions(*zeros)) in gymnasium.vector.utils.batch_space(space, 3)
+    assert codec.actions.batched(Actions(*zeros)) in gymnasium.vector.utils.batch_space(space, 3)
 
 
 def test_continuous_actions_span_their_bounds():
@@ -175,7 +175,7 @@ def test_the_dummy_video_driver_is_replaced_so_that_frames_are_drawn(monkeypatch
 def test_each_part_of_a_composite_action_gets_its_own_columns_and_mask():
     space = spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 2), spaces.Dict(z=spaces.Discrete(3))])
     codec = saved_codec(spaces.Box(0, 1), space)
-    assert codec.single_actions(Actions(np.array([[0.5]]), np.array([[1, 2]]))) == [
+    assert codec.actions.single(Actions(np.array([[0.5]]), np.array([[1, 2]]))) == [
         (1, [1.5], {"z": 2})
     ]
     mask = codec.read_mask((None, None, {"z": np.int8([0, 1, 0])}), 1)

@@ -26,7 +26,6 @@ from headlight_trainer.envs.gymnasium.observations import (
 )
 from headlight_trainer.envs.gymnasium.space_json import space_from_json, space_to_json
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
-from headlight_trainer.envs.steps import Actions
 from headlight_xorg.errors import HeadlightError
 
 # Of the conventions, which a saved policy keeps. Since 2, a part named action_mask can be a mask.
@@ -177,14 +176,6 @@ class SpaceCodec:
         if len(values) == 1:
             return values[0]
         return {leaf.keys[0]: each for leaf, each in zip(self.leaves, values, strict=True)}
-
-    def batched_actions(self, actions: Actions) -> Any:
-        """The actions as a vector environment takes them."""
-        return self.actions.batched(actions)
-
-    def single_actions(self, actions: Actions) -> list[Any]:
-        """One action of the environment for each row of `actions`."""
-        return self.actions.single(actions)
 
     def mask_in(self, obs: Any, info: Mapping[str, Any] | None = None) -> Any | None:
         """Find the action mask in an observation or its info, as the environment gives it."""

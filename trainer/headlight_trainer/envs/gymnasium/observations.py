@@ -92,10 +92,10 @@ class Leaf:
     def collect(self, observations: Sequence[Any]) -> Any:
         """This part of several single observations, as one batch."""
         values = [pick(obs, self.keys) for obs in observations] if self.keys else observations
+        if len(values) == 1 and type(values[0]) is np.ndarray:
+            return self._checked(values[0][None], 1)  # with no copy
         if is_tensor(values[0]):
             values = [to_numpy(value) for value in values]
-        elif len(values) == 1 and type(values[0]) is np.ndarray:
-            return self._checked(values[0][None], 1)  # with no copy
         return self._checked(values, len(values))
 
     def of_batch(self, obs: Any, count: int) -> Any:

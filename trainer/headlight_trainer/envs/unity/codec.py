@@ -61,7 +61,7 @@ class BehaviorCodec:
             rows = {info.id: row for row, info in enumerate(deciding)}
             self._answer_rows = [rows[agent_id] for agent_id in deciding_ids]
             deciding_ids = list(rows)
-            writer.warn(
+            writer.warn_once(
                 f"an agent of behavior '{self.spec.name}' asked twice for one decision, as happens "
                 "after a script has thrown an exception in CollectObservations. Its newest "
                 "observation is used. Look for the exception in the player's log."

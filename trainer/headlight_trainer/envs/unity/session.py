@@ -24,7 +24,7 @@ class UnitySession:
         self._channel = channel
         self._backend = backend
         self._launch = launch
-        self._side_channels = SideChannels(backend.side_channels, channel.warn)
+        self._side_channels = SideChannels(backend.side_channels, channel.warn_once)
         self._has_reset = False
         self._layout = Layout()
         self._brains: dict[str, Proto] = {}

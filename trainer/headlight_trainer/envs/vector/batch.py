@@ -165,7 +165,7 @@ class VectorEnvBatch(EnvBatch):
 
     def _step_env(self, actions: Actions, as_array: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
         """Step and see. Returns the rewards, terminations and truncations `as_array`, and info."""
-        result = self._env.step(self._space_codec.batched_actions(self._on_device(actions)))
+        result = self._env.step(self._space_codec.actions.batched(self._on_device(actions)))
         try:
             obs, *columns, info = result
             info = info if isinstance(info, dict) else {}

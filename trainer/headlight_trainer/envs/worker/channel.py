@@ -9,7 +9,6 @@ import os
 import pickle
 import threading
 from array import array
-from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from multiprocessing.connection import Connection
@@ -63,12 +62,7 @@ class WorkerChannel(StepWriter):
         self._number = array(WORKER_NUMBER, [worker]).tobytes()
         self._decoding_seconds = shared.decoding_seconds(workers).data
         self._send_lock = threading.Lock()
-        self._from_threads: deque[str] = deque()
         self._has_delivered = self._is_quitting = False
-
-    def warn(self, text: str) -> None:
-        """Send a warning with the next message. Any thread may call this."""
-        self._from_threads.append(text)
 
     def serve(self, game: Game) -> None:
         """Play `game` until the trainer says to quit."""
@@ -83,8 +77,6 @@ class WorkerChannel(StepWriter):
         """Deliver the reserved steps and wait for actions by behavior id. None means quit."""
         self._decoding_seconds[self._worker] += decoding_s  # type: ignore[call-overload]
         message = self.seal(stats)
-        while self._from_threads:
-            message.warnings.append(self._from_threads.popleft())
         if any(message) or not self._has_delivered:
             self._has_delivered = True
             self.send(message)

@@ -23,7 +23,7 @@ class _Interrupted(BaseException):
 
 
 class InlineTransport:
-    """The `Transport` to one worker that is always ready, and steps when it is read."""
+    """Stands in for `ProcessTransport`, with one worker that steps when it is read."""
 
     decoding_s = 0.0
 

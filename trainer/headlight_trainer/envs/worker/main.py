@@ -21,7 +21,7 @@ def main() -> None:
     add_import_paths()  # the backend may hold objects from the user's modules
     backend, launch = pickle.loads(connection.recv_bytes())
     channel = WorkerChannel(connection, fds, launch.worker, launch.workers, launch.check_cameras)
-    threading.Thread(target=keep_trimmed, args=(launch.log, channel.warn), daemon=True).start()
+    threading.Thread(target=keep_trimmed, args=(launch.log, channel.warn_once), daemon=True).start()
     outcome: Failure | EnvironmentEnded
     try:
         backend.run(channel, launch)

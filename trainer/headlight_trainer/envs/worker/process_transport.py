@@ -23,7 +23,7 @@ from headlight_trainer.envs.worker.step_writer import StepMessage
 
 
 class ProcessTransport:
-    """The `Transport` to worker processes.
+    """Starts and stops worker processes, and carries steps from them and actions to them.
 
     A turn takes two system calls and one more to wake each worker, and the same Python however
     many workers are ready.
@@ -59,6 +59,7 @@ class ProcessTransport:
         self._epoll.register(process, select.EPOLLIN)
 
     def poll(self, wait_s: float) -> tuple[list[int], list[int]]:
+        """Return the workers that have delivered only steps, and those to `receive` from."""
         delivered, self._read_early, senders = self._read_early, [], []
         for fd, _ in self._epoll.poll(0 if delivered else wait_s):
             if fd == self._ready_fd:
@@ -78,6 +79,7 @@ class ProcessTransport:
         return message
 
     def gather(self, workers: list[int], allocate: AllocateBytes | None = None) -> list[Steps]:
+        """Return one `Steps` for each behavior id that these sorted workers have sent."""
         if len(workers) == 1:
             found = [table.view(workers[0]) for table in self._tables.values()]
         else:

@@ -1,5 +1,6 @@
 """Where a backend puts its steps, and where they are checked before the trainer sees them."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class StepWriter:
         self._passed_on: list[Steps] = []
         self._finite_checks: dict[str, FiniteCheck] = {}
         self._camera_checks: dict[str, dict[int, CameraCheck]] = {}
-        self._warnings: list[str] = []
+        self._warnings: deque[str] = deque()
         self._warned: set[str] = set()
 
     def reserve(
@@ -100,7 +101,7 @@ class StepWriter:
         self._finite_checks[steps.behavior_id].mark(steps, entries, source)
 
     def warn_once(self, text: str) -> None:
-        """Send a warning with the next message, unless this worker has sent it before."""
+        """Send a warning with the next message, unless it was sent before. Any thread may."""
         if text not in self._warned:
             self._warned.add(text)
             self._warnings.append(text)
@@ -123,12 +124,11 @@ class StepWriter:
                 "Some agents have vanished without ending their episodes. Those count as "
                 "truncated, and their returns are not shown. End an agent's episode as it goes."
             )
-        stats = [*stats, *self.stats]
+        warnings = [self._warnings.popleft() for _ in range(len(self._warnings))]
         message = StepMessage(
-            self._new_blocks, stats, self._warnings, self.failures, self.wrapper_state
+            self._new_blocks, [*stats, *self.stats], warnings, self.failures, self.wrapper_state
         )
-        self._new_blocks, self.stats, self._warnings, self.failures = [], [], [], []
-        self.wrapper_state = None
+        self._new_blocks, self.stats, self.failures, self.wrapper_state = [], [], [], None
         self._messages += 1
         self.discard()
         return message

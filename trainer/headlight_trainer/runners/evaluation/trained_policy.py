@@ -65,7 +65,7 @@ class TrainedPolicy:
             mask = np.ones((count, sum(actor.spec.branches)), bool)
         actions, state = actor.act(seen.sensors, mask, state, starts, deterministic)
         action = (
-            codec.batched_actions(actions) if seen.is_batched else codec.single_actions(actions)[0]
+            codec.actions.batched(actions) if seen.is_batched else codec.actions.single(actions)[0]
         )
         return action, state if actor.memory_size or state.frames else None
 
