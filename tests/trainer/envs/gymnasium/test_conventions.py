@@ -184,6 +184,34 @@ def test_the_statistics_of_wrappers_go_on_from_a_saved_policy_or_are_frozen(make
     assert name in restore_wrapper_state(gymnasium.Wrapper(Counter()), state, freeze=True)
 
 
+def test_a_policy_cannot_stand_in_for_a_normalizer_that_is_not_the_last_wrapper():
+    inner = wrappers.NormalizeObservation(Counter(), epsilon=0.5)
+    outer = wrappers.TransformObservation(inner, np.sign, inner.observation_space)
+    found = [read_wrapper_state(env)["NormalizeObservation.obs_rms"] for env in (inner, outer)]
+    assert [moments.get("epsilon") for moments in found] == [0.5, None]
+
+
+def scaled(env):
+    return wrappers.RecordEpisodeStatistics(wrappers.NormalizeReward(env))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "options"),
+    [
+        (lambda make: scaled(make()), {"copies": 2}),
+        (lambda make: wrappers.NormalizeReward(make()), {"time_limit": 4, "action_repeat": 2}),
+        (lambda make: SyncVectorEnv([lambda: scaled(make())] * 2), {}),
+        (lambda make: wrappers.vector.NormalizeReward(SyncVectorEnv([make] * 2)), {}),
+    ],
+    ids=["recorded outside", "cut short outside", "in a batch", "around a batch"],
+)
+def test_the_return_shown_is_the_environments_own_and_the_scaled_reward_is_learned(wrap, options):
+    played = Played(lambda: wrap(lambda: Counter(5)), 20, **options)
+    plain = Played(lambda: Counter(5), 20, **options)
+    assert len(played.scores) > 2 and set(played.scores) == set(plain.scores)
+    assert {step[1] for step in played.transitions()} != {step[1] for step in plain.transitions()}
+
+
 def test_a_copy_that_raises_is_made_again_and_the_others_play_on():
     made = []
 

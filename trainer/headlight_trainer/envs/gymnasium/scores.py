@@ -23,18 +23,21 @@ class Endings(NamedTuple):
 class Scorekeeper:
     """Reports each whole game's true score and length, and the numbers in its last `info`.
 
-    `info["episode"]` has the last word. An environment that gives it at all is taken to give it
-    whenever a game is over, so its other terminations are lost lives.
+    `info["episode"]` counts before a sum of rewards. An environment that gives it at all is taken
+    to give it whenever a game is over, so its other terminations are lost lives.
     """
 
     def __init__(self, tag_prefix: str, reports_episodes: bool) -> None:
         self.reports_episodes = reports_episodes
+        self.unscaled_returns: np.ndarray | None = None  # [copies] of `total_unscaled_rewards`
         self._tag_prefix = tag_prefix
         self._tags: set[str] = set()
         self._earlier_lives: dict[Hashable, tuple[float, int]] = {}
 
     def forget_games(self) -> None:
         self._earlier_lives.clear()
+        if self.unscaled_returns is not None:
+            self.unscaled_returns.fill(0)
 
     def forget_game(self, agent: Hashable) -> None:
         self._earlier_lives.pop(agent, None)
@@ -61,6 +64,10 @@ class Scorekeeper:
             if lengths is not None:
                 is_reported &= np.isfinite(lengths)
                 steps.episode_length[is_reported] = lengths[is_reported]
+        if self.unscaled_returns is not None:
+            copies, is_shown = np.asarray(endings.agents), ~np.isnan(steps.episode_return)
+            steps.episode_return[is_shown] = self.unscaled_returns[copies[is_shown]]
+            self.unscaled_returns[copies[~goes_on]] = 0
         return numbers, ~goes_on
 
     def _join_lives(

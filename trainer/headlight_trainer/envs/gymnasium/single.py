@@ -14,10 +14,9 @@ from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.infos import numbers_of_each
 from headlight_trainer.envs.gymnasium.parameters import EnvParameters, has_layer
 from headlight_trainer.envs.gymnasium.scores import Endings
+from headlight_trainer.envs.gymnasium.wrappers import EPISODE_RECORDERS, total_unscaled_rewards
 from headlight_trainer.envs.steps import Actions, Steps
 from headlight_trainer.envs.worker.step_writer import StepWriter
-
-_EPISODE_RECORDERS = ("RecordEpisodeStatistics", "Monitor")
 
 
 class _Ending(NamedTuple):
@@ -40,6 +39,7 @@ class SingleEnvBatch(EnvBatch):
         if is_plain_stack and factory.options.get("frame_stack", 1) == 1:
             self._own_stack = outer.stack_size
         self._mask_methods: list[Any] = [None] * len(envs)
+        self._unscaled_returns = np.zeros(len(envs))
         for index in range(len(envs)):
             self._adopt(index)
         env = self.envs[0]
@@ -94,14 +94,17 @@ class SingleEnvBatch(EnvBatch):
         if self._own_stack > 1:  # the buffer stacks in the same way, and holds each frame once
             self.envs[index] = self.envs[index].env
         self._mask_methods[index] = self._mask_method(self.envs[index])
+        total = self._unscaled_returns[index : index + 1]
+        self._is_scaled = total_unscaled_rewards(self.envs[index], total)
 
     def _make_behavior(self) -> BehaviorWriter:
         factory, env = self.factory, self.envs[0]
         frame = check_frame(env, env.render()) if factory.renders else None
         behavior = BehaviorWriter(factory.behavior, self._space_codec, factory, frame=frame)
+        behavior.scorekeeper.unscaled_returns = self._unscaled_returns if self._is_scaled else None
         # Such wrappers end an episode at a lost life long before the first game is reported.
         if self._lives[0] is not None or has_layer(env, "EpisodicLifeEnv"):
-            behavior.scorekeeper.reports_episodes |= has_layer(env, *_EPISODE_RECORDERS)
+            behavior.scorekeeper.reports_episodes |= has_layer(env, *EPISODE_RECORDERS)
         return behavior
 
     def _step_copy(self, index: int, action: Any) -> None:
@@ -141,6 +144,7 @@ class SingleEnvBatch(EnvBatch):
         if not (self._endings and self._endings[-1].copy == index):  # else its reset() failed
             self._abandoned.append((self._behavior.spec.name, index))
             self._behavior.scorekeeper.forget_game(index)
+            self._unscaled_returns[index] = 0
         self._adopt(index)
         self._reset_copy(index, seed)
 

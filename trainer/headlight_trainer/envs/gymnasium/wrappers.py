@@ -2,12 +2,14 @@
 
 import copy
 import functools
+import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorObservationWrapper
 
 from headlight_trainer.envs.arrays import is_tensor, to_numpy
 from headlight_trainer.envs.gymnasium.checks import check_reward
@@ -16,7 +18,11 @@ from headlight_trainer.envs.gymnasium.parameters import layers_of
 # Running moments as plain values, by a name such as "NormalizeObservation.obs_rms".
 WrapperState = Mapping[str, Mapping[str, Any]]
 
+EPISODE_RECORDERS = ("RecordEpisodeStatistics", "Monitor")
+
 _MOMENTS = ("mean", "var", "count")
+_REWARD_SCALER = re.compile("(Normaliz|Scal).*Reward|Reward.*(Normaliz|Scal)")
+_OBSERVATION_WRAPPERS = (gymnasium.ObservationWrapper, VectorObservationWrapper)
 
 
 class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -48,17 +54,39 @@ def find_mask_method(env: Any) -> Callable[[], Any] | None:
     return None
 
 
+def total_unscaled_rewards(env: Any, totals: np.ndarray) -> bool:
+    """Have each step add its rewards to `totals`, [copies], as they are before a wrapper such as
+    NormalizeReward scales them. Returns False where nothing hides the environment's own return.
+    """
+    layers = list(layers_of(env))
+    if isinstance(layers[-1], SyncVectorEnv):
+        copies = zip(layers[-1].envs, totals[:, None], strict=True)
+        if sum(total_unscaled_rewards(*each) for each in copies) == len(totals):
+            return True
+    for inner, layer in itertools.pairwise(reversed(layers)):
+        if type(inner).__name__ in EPISODE_RECORDERS:
+            break
+        if _REWARD_SCALER.search(type(layer).__name__):
+            inner.step = functools.partial(_step_and_total, inner.step, totals)
+            return True
+    return False
+
+
 def read_wrapper_state(env: Any) -> dict[str, Any]:
-    """Collect the running moments of wrappers such as NormalizeObservation and NormalizeReward."""
-    state = {
-        name: {key: to_numpy(getattr(moments, key)) for key in _MOMENTS}
-        for name, _, moments in _running_moments(env)
-    }
-    return {
-        name: {key: values.tolist() for key, values in moments.items()}
-        for name, moments in state.items()
-        if all(np.isfinite(values).all() for values in moments.values())
-    }
+    """Collect the running moments of wrappers such as NormalizeObservation and NormalizeReward.
+
+    Gymnasium's NormalizeObservation also leaves its epsilon, if it is the last to change the
+    observation. A loaded policy can then take its place.
+    """
+    state = {}
+    changers = [layer for layer in layers_of(env) if isinstance(layer, _OBSERVATION_WRAPPERS)]
+    for name, layer, moments in _running_moments(env):
+        values = {key: to_numpy(getattr(moments, key)) for key in _MOMENTS}
+        if all(np.isfinite(each).all() for each in values.values()):
+            state[name] = {key: each.tolist() for key, each in values.items()}
+            if changers[:1] == [layer] and type(layer).__module__.startswith("gymnasium."):
+                state[name]["epsilon"] = layer.epsilon
+    return state
 
 
 def restore_wrapper_state(env: Any, state: WrapperState, freeze: bool) -> list[str]:
@@ -67,10 +95,11 @@ def restore_wrapper_state(env: Any, state: WrapperState, freeze: bool) -> list[s
     for name, layer, moments in _running_moments(env):
         if name not in left or np.shape(left[name]["mean"]) != tuple(np.shape(moments.mean)):
             continue
-        for key, saved in left.pop(name).items():
-            now = getattr(moments, key)
+        for key in _MOMENTS:
+            now, saved = getattr(moments, key), state[name][key]
             as_before = now.new_tensor if is_tensor(now) else np.array
             setattr(moments, key, as_before(saved) if hasattr(now, "dtype") else saved)
+        del left[name]
         if freeze:
             moments.update = _ignore
         if isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
@@ -93,6 +122,12 @@ def _running_moments(env: Any) -> Iterator[tuple[str, Any, Any]]:
                     owner += "'"
                 names.add(name)
                 yield name, layer, value
+
+
+def _step_and_total(step: Callable[[Any], Any], totals: np.ndarray, action: Any) -> Any:
+    result = step(action)
+    totals += to_numpy(result[1]).ravel()
+    return result
 
 
 def _masks_of_copies(batch: Any) -> np.ndarray:

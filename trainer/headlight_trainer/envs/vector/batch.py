@@ -15,6 +15,7 @@ from headlight_trainer.envs.gymnasium.factory import EnvFactory
 from headlight_trainer.envs.gymnasium.infos import Numbers, numbers_of_batch, numbers_of_each
 from headlight_trainer.envs.gymnasium.parameters import EnvParameters
 from headlight_trainer.envs.gymnasium.scores import Endings
+from headlight_trainer.envs.gymnasium.wrappers import total_unscaled_rewards
 from headlight_trainer.envs.steps import Actions, Steps, draw_actions
 from headlight_trainer.envs.vector.autoreset import (
     Autoreset,
@@ -86,8 +87,12 @@ class VectorEnvBatch(EnvBatch):
             self.behaviors[factory.behavior] = self._behavior
             if envpool_config(self._env).get("reward_clip"):
                 self._behavior.clips_rewards = True
+            totals = np.zeros(self.copies)
+            if self.device is None and total_unscaled_rewards(self._env, totals):
+                self._behavior.scorekeeper.unscaled_returns = totals
         if self._autoreset is None:
             self._find_autoreset()
+            self._forget_games()
             self._reset_all(arguments)
 
     def step(self, actions: Mapping[str, Actions]) -> None:
