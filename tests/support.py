@@ -28,7 +28,7 @@ VECTOR_SPEC = BehaviorSpec("Agent", (Sensor("state", (1,)),), 0, (2,))
 
 
 def make_steps(spec, agents, *, obs=None, reward=0.0, ended=0, terminated=(), action_mask=True):
-    steps = Steps.lay_out(np.zeros, spec, 0, spec.name, len(agents), ended)
+    steps = Steps.zeros(spec, len(agents), ended)
     steps.agent[:], steps.reward[:], steps.action_mask[:] = agents, reward, action_mask
     steps.terminated[: len(terminated)] = terminated
     for column, values in zip(steps.obs, obs or (), strict=False):

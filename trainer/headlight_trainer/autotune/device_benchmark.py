@@ -15,7 +15,7 @@ from headlight_trainer.training.behavior_trainer import BehaviorTrainer
 
 _SECONDS = 0.5
 _WARM_ROUNDS = 2  # which load kernels and record graphs
-_HOPELESS = 5.0
+_MAX_SLOWDOWN = 5.0  # against the best device so far, at which the timing is given up
 
 
 class Workload(NamedTuple):
@@ -32,9 +32,9 @@ def time_devices(
     """By device, the seconds for a step of all behaviors; infinite if far behind another."""
     costs: dict[str, float] = {}
     for device in devices:
-        hopeless_s = _HOPELESS * min(costs.values(), default=math.inf)
+        max_cost_s = _MAX_SLOWDOWN * min(costs.values(), default=math.inf)
         costs[str(device)] = sum(
-            _seconds_per_step(workload, device, hopeless_s) for workload in workloads
+            _seconds_per_step(workload, device, max_cost_s) for workload in workloads
         )
     return costs
 
@@ -47,7 +47,7 @@ def describe_costs(costs: Mapping[str, float]) -> str:
     )
 
 
-def _seconds_per_step(workload: Workload, device: torch.device, hopeless_s: float) -> float:
+def _seconds_per_step(workload: Workload, device: torch.device, max_cost_s: float) -> float:
     settings, repeats = _shortened(workload)
     trainer, steps = BehaviorTrainer(workload.spec, settings, device, seed=0), _made_up(workload)
     costs: list[float] = []
@@ -57,7 +57,7 @@ def _seconds_per_step(workload: Workload, device: torch.device, hopeless_s: floa
             until = time.perf_counter() + _SECONDS
         cost = math.inf
         for cost in _round(trainer, steps, repeats):
-            if costs and min(cost, *costs) > hopeless_s:
+            if costs and min(cost, *costs) > max_cost_s:
                 return math.inf
         costs.append(cost)
     return float(np.median(costs[_WARM_ROUNDS:]))
@@ -95,7 +95,7 @@ def _shortened(workload: Workload) -> tuple[BehaviorSettings, int]:
 
 def _made_up(workload: Workload) -> Steps:
     random = np.random.default_rng(0)
-    steps = Steps.lay_out(np.zeros, workload.spec, 0, workload.spec.name, workload.agents, 0)
+    steps = Steps.zeros(workload.spec, workload.agents)
     steps.agent[:], steps.action_mask[:] = np.arange(workload.agents), True
     steps.reward[:] = random.random(workload.agents)
     for values in steps.obs:

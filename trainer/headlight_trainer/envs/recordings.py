@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from headlight_trainer.envs.gymnasium.actions import nested
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
 from headlight_trainer.envs.gymnasium.images import ImageConverter
-from headlight_trainer.envs.gymnasium.observations import Leaf
+from headlight_trainer.envs.gymnasium.observations import Leaf, parts_of
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.unity.recording import Recording, read_recording
 from headlight_xorg.errors import HeadlightError
@@ -146,14 +147,14 @@ def _as_recording(arrays: Arrays, spec: BehaviorSpec) -> Recording:
         if spec.is_from_unity and name not in arrays:  # the recorded build may have more sensors
             name = f"observations/{leaf.sensor.name}"
         obs.append(_sensor_values(leaf, observed(name), codec))
-    actions = codec.actions.encode(_nested("actions", codec.action_space, arrays), steps)
+    actions = codec.actions.encode(_unflattened("actions", codec.action_space, arrays), steps)
     mask = np.ones((steps + len(last_steps), sum(spec.branches)), bool)
     if spec.branches and "action_masks" in arrays:
         mask = with_final(codec.read_mask(arrays["action_masks"], steps), True)
     elif spec.branches and "mask" in codec.kinds.values():
         parts = {name: observed(name) for name in arrays if name.startswith("observations/")}
         mask = codec.read_mask(
-            codec.mask_in(_nested("observations", codec.observation_space, parts)), len(mask)
+            codec.mask_in(_unflattened("observations", codec.observation_space, parts)), len(mask)
         )
     rewards = np.reshape(arrays.get("rewards", np.full(steps, np.nan)), steps).astype(np.float32)
     return Recording(
@@ -192,9 +193,7 @@ def _sensor_values(leaf: Leaf, values: np.ndarray, codec: SpaceCodec) -> np.ndar
     return convert(values)
 
 
-def _nested(name: str, space: spaces.Space[Any], arrays: Arrays) -> Any:
-    """Reverse `flattened`, with dicts in place of tuples."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return arrays[name]
-    parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-    return {key: _nested(f"{name}/{key}", part, arrays) for key, part in parts}
+def _unflattened(name: str, space: spaces.Space[Any], arrays: Arrays) -> Any:
+    """Reverse `flattened`."""
+    paths = ("/".join([name, *map(str, keys)]) for keys, _ in parts_of(space))
+    return nested(space, (arrays[path] for path in paths))

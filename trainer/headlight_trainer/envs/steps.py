@@ -3,7 +3,7 @@
 import enum
 import math
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, NamedTuple
@@ -13,8 +13,6 @@ import numpy as np
 from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_xorg.errors import HeadlightError
-
-Allocate = Callable[[tuple[int, ...], str], np.ndarray]
 
 _FIELDS_OF_EACH_ENTRY = (
     "worker",
@@ -68,26 +66,15 @@ class Steps:
     non_finite: np.ndarray  # [N] held NaN or infinity, which is now zero
     # [N] An episode's first entry. Its key may have been that of an agent which vanished.
     episode_start: np.ndarray
-    episode_return: np.ndarray  # [ended] NaN where the episode was spoiled, or the game goes on
+    episode_return: np.ndarray  # [ended] NaN if it held NaN or infinity, or only a life ended
     episode_length: np.ndarray  # [ended] in actions
     groups: AgentGroups | None = None
 
     @classmethod
-    def lay_out(
-        cls,
-        allocate: Allocate,
-        spec: BehaviorSpec,
-        worker: int,
-        behavior_id: str,
-        n: int,
-        ended: int,
-        in_groups: bool = False,
-    ) -> "Steps":
-        """Steps of one worker, in arrays from `allocate`, for the caller to fill."""
-        columns = [allocate((n, *shape), dtype) for shape, dtype in step_columns(spec)]
-        steps = cls.of_columns(spec, behavior_id, ended, in_groups, columns)
-        steps.worker[:] = worker
-        return steps
+    def zeros(cls, spec: BehaviorSpec, n: int, ended: int = 0) -> "Steps":
+        """Make N entries of zeros, for the caller to fill."""
+        columns = [np.zeros((n, *shape), dtype) for shape, dtype in step_columns(spec)]
+        return cls.of_columns(spec, spec.name, ended, False, columns)
 
     @classmethod
     def of_columns(

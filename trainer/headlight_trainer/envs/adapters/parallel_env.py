@@ -42,7 +42,7 @@ class _Agent:
 
 
 class PlayerParallelEnv(ParallelEnv):
-    """Is a PettingZoo `ParallelEnv` over the agents of one player.
+    """A PettingZoo `ParallelEnv` over the agents of one player.
 
     An episode lasts until each agent has ended once. Unity restarts an agent at once and PettingZoo
     revives none, so until then such an agent gets neutral actions, and is not shown. An agent that
@@ -199,7 +199,7 @@ class PlayerParallelEnv(ParallelEnv):
                             agent.action_mask = steps.action_mask[entry].copy()
 
     def _admit(self, key: int, steps: Steps) -> None:
-        """A new episode is the restart of an agent that has ended, or else a new agent's first."""
+        """Count a new episode as the restart of an agent that has ended, or else add an agent."""
         behavior_id = steps.behavior_id
         peers = [agent for agent in self._joined if agent.behavior_id == behavior_id]
         ended = sum(agent.terminated or agent.truncated for agent in peers)
@@ -237,7 +237,7 @@ def _observe(agent: _Agent, steps: Steps, entry: int) -> None:
 
 
 def _actions_of(steps: Steps, chosen: Mapping[int, Actions]) -> Actions:
-    """An agent with no chosen action gets zeros, or the first action that its mask allows."""
+    """Lay out the chosen actions. Other agents get zeros, and the first choice that is allowed."""
     spec, action_mask = steps.spec, steps.action_mask[steps.ended :]
     continuous = np.zeros((steps.deciding, spec.continuous), np.float32)
     discrete = np.zeros((steps.deciding, len(spec.branches)), np.int64)

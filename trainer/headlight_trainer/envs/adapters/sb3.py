@@ -16,7 +16,7 @@ from headlight_xorg.errors import HeadlightError
 
 
 class SB3Adapter(VecEnv):
-    """Is a Stable-Baselines3 `VecEnv`. It also answers sb3-contrib's calls for action masks."""
+    """A Stable-Baselines3 `VecEnv`, which also answers sb3-contrib's calls for action masks."""
 
     def __init__(self, env: PlayerVectorEnv) -> None:
         if isinstance(env.single_action_space, gymnasium.spaces.Dict):

@@ -30,7 +30,7 @@ class _StepResult:
 
 
 class PlayerVectorEnv(VectorEnv[Any, Any, np.ndarray]):
-    """Is a Gymnasium `VectorEnv` with one row for each agent of each player.
+    """A Gymnasium `VectorEnv` with one row for each agent of each player.
 
     Episodes restart within the step that ends them, and `infos["final_obs"]` holds their last
     observations. A player that fails is restarted, and its episodes are truncated.
@@ -155,7 +155,7 @@ class PlayerVectorEnv(VectorEnv[Any, Any, np.ndarray]):
             result.final_obs[row] = self._codec.to_observation(steps.obs, entry)
 
     def _read_decisions(self, result: _StepResult) -> None:
-        """An agent keeps its row through an episode, and a new episode takes a free one."""
+        """Copy each waiting agent's observation to its row. A new episode takes a free row."""
         taken = set(self._row_of_key.values())
         for worker, held in self._players.waiting.items():
             free = [row for row in reversed(self._rows_of_worker[worker]) if row not in taken]

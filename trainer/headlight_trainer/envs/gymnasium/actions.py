@@ -38,14 +38,14 @@ class ActionCodec:
 
     def batched(self, actions: Actions) -> Any:
         """Give the actions as a vector environment takes them. Tensors stay on their device."""
-        return _nested(self._space, (part.decode(actions) for part in self._parts.values()))
+        return nested(self._space, (part.decode(actions) for part in self._parts.values()))
 
     def single(self, actions: Actions) -> list[Any]:
         """Give one action for each row, of the type that the space samples."""
         if whole := self._parts.get(()):
             return list(whole.decode(actions))
         rows = zip(*(part.decode(actions) for part in self._parts.values()), strict=True)
-        return [_nested(self._space, iter(row)) for row in rows]
+        return [nested(self._space, iter(row)) for row in rows]
 
     def encode(self, given: Any, rows: int) -> Actions:
         """Reverse `batched` for so many rows. Continuous actions are clipped to their bounds."""
@@ -79,7 +79,7 @@ class ActionCodec:
             else (tuple(masks[part.columns]) if part.shape else masks[part.columns.start])
             for part in self._parts.values()
         )
-        return _nested(self._space, by_part)
+        return nested(self._space, by_part)
 
 
 class _Box:
@@ -160,12 +160,12 @@ def _branches_of(space: spaces.Space[Any]) -> tuple[int, ...]:
     )
 
 
-def _nested(space: spaces.Space[Any], values: Iterator[Any]) -> Any:
+def nested(space: spaces.Space[Any], values: Iterator[Any]) -> Any:
     """Arrange a value for each of `parts_of(space)` as the space nests them."""
     if isinstance(space, spaces.Dict):
-        return {key: _nested(part, values) for key, part in space.items()}
+        return {key: nested(part, values) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_nested(part, values) for part in space)
+        return tuple(nested(part, values) for part in space)
     return next(values)
 
 

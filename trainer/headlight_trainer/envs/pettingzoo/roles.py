@@ -16,7 +16,7 @@ _ANY_ID = re.compile(r"[\s_-]*(?:[0-9a-f]{8}(?:-?[0-9a-f]{4})*[0-9a-f]*(?![a-z])
 
 
 class Role(NamedTuple):
-    """Places one agent."""
+    """The behavior, team and group of one agent."""
 
     behavior: str
     team: int

@@ -37,6 +37,7 @@ from headlight_trainer.envs.python.sources import find_source
 from headlight_trainer.envs.vector.atari import DECISIONS_PER_S, is_raw_atari
 from headlight_trainer.envs.vector.batch import VectorEnvBatch
 from headlight_trainer.envs.vector.conventions import is_from
+from headlight_trainer.utils.files import write_atomically
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
@@ -146,9 +147,7 @@ def _typical(costs: list[float]) -> float:
 
 
 def _save(measured: Measurement, out: Path) -> None:
-    part = out.with_suffix(".part")
-    part.write_bytes(pickle.dumps(measured))
-    part.replace(out)
+    write_atomically(out, pickle.dumps(measured))
 
 
 def _describe(batch: EnvBatch, asked_copies: int) -> Measurement:
@@ -225,7 +224,7 @@ def _hints(batch: EnvBatch) -> Iterator[str]:
 
 
 def _doubts(name: str, space: spaces.Space[object], kind: str) -> Iterator[str]:
-    """Where the kind that we have guessed may well be wrong."""
+    """Yield a hint if the kind that was guessed for a part may well be wrong."""
     subject = f"Observation '{name}'" if name else "The observation"
 
     def advice(other: str) -> str:

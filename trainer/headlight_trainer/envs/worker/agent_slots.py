@@ -14,7 +14,7 @@ AgentIds = Sequence[int] | np.ndarray
 
 _NO_SLOT = -1
 # Among more than this many open episodes, an agent counts as gone once it has been silent for...
-_FEW_EPISODES = 1024
+_MIN_OPEN_EPISODES = 1024
 _SILENT_MESSAGES = 1000  # ...this many messages...
 _SILENT_GAPS = 4  # ...and this many times the longest silence that any agent has come back from.
 
@@ -81,7 +81,7 @@ class AgentSlots:
             self._free.append(self._by_id[behavior_id].pop(agent_id))
 
     def end_message(self) -> None:
-        """Only now can ended slots be reused: a key never stands twice in one message."""
+        """Free the slots of ended episodes, so that no key is used twice in one message."""
         self._free += self._released
         self._released.clear()
         self._message += 1
@@ -113,7 +113,7 @@ class AgentSlots:
         if new := list(filterfalse(known.__contains__, deciding)):
             known.update(zip(new, self._open_slots(len(new)), strict=True))
         slots = np.array([*taken, *map(known.__getitem__, deciding)])
-        if len(self._returns) > _FEW_EPISODES:
+        if len(self._returns) > _MIN_OPEN_EPISODES:
             gap = self._message - int(self._last_message[slots].min())
             self._longest_gap = max(self._longest_gap, gap)
         self._last_message[slots] = self._message
@@ -145,7 +145,7 @@ class AgentSlots:
 
     def _release_vanished(self) -> None:
         open_slots = [slot for known in self._by_id.values() for slot in known.values()]
-        if len(open_slots) < _FEW_EPISODES:
+        if len(open_slots) < _MIN_OPEN_EPISODES:
             return
         silences = self._message - self._last_message[open_slots]
         longest = max(_SILENT_MESSAGES, _SILENT_GAPS * self._longest_gap)

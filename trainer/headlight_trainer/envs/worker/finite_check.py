@@ -41,12 +41,12 @@ class FiniteCheck:
         self._source = source  # of the latest bad value
 
     def mark(self, steps: Steps, entries: np.ndarray, source: str) -> None:
-        """Spoil the entries for which `entries`, [N] bool, holds."""
+        """Flag as non-finite the entries for which `entries`, [N] bool, is true."""
         steps.non_finite |= entries
         self._source = source
 
     def clean(self, steps: Steps) -> None:
-        """Zero the bad values and mark their entries as spoiled."""
+        """Zero the bad values and flag their entries."""
         for position, sensor in enumerate(steps.spec.sensors):
             values = steps.obs[position]
             if sensor.dtype == "uint8" or (entries := non_finite_entries(values)) is None:
@@ -64,7 +64,7 @@ class FiniteCheck:
             steps.groups.reward[steps.non_finite] = 0
 
     def review(self, steps: Steps) -> str | None:
-        """Warn of newly spoiled episodes, at ever longer intervals. Raises if they persist."""
+        """Warn of newly dropped episodes, at ever longer intervals. Raises if they persist."""
         if not self._faults and not self._non_finite_ids and not np.count_nonzero(steps.non_finite):
             return None
         fresh = set(steps.agent[steps.non_finite].tolist()) - self._non_finite_ids
