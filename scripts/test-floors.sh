@@ -9,15 +9,15 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 install() { # EXTRAS, and the lines of pyproject.toml whose floors do not count
-  grep -v "$2" "$root/pyproject.toml" | grep -oE '"[a-z0-9-]+>=[0-9.]+"' | tr -d '"' |
-    sed 's/>=/==/' >floors.txt
+  grep -v "$2" "$root/pyproject.toml" | grep -oE '"[][a-z0-9-]+>=[0-9.]+"' | tr -d '"' |
+    sed -E 's/(\[.*])?>=/==/' >floors.txt
   "$uv" pip install -q --python "$venv" --constraints floors.txt --editable "${root}[$1]" pygame-ce
 }
 
 cd "$work"
 "$uv" venv -q --allow-existing --python "${PYTHON:-3.11}" "$venv"
-install mlflow,pettingzoo,sb3,shimmy,wandb '^atari'
-export PATH=$venv/bin:$PATH WANDB_MODE=offline
+install minari,mlflow,pettingzoo,sb3,shimmy,wandb '^atari'
+export PATH=$venv/bin:$PATH WANDB_MODE=offline MINARI_DATASETS_PATH=$work/minari
 set -x
 python - <<'PYTHON'
 import importlib, pkgutil
@@ -26,6 +26,15 @@ for name in ("headlight", "headlight_trainer", "headlight_xorg"):
     for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
+
+import gymnasium, minari, numpy as np
+
+steps = np.zeros(64, int)
+episode = minari.data_collector.EpisodeBuffer(
+    observations=np.zeros((65, 4), "float32"),
+    **dict(actions=steps, rewards=steps, terminations=steps > 0, truncations=steps > 0),
+)
+minari.create_dataset_from_buffers("own/pole-v0", [episode], gymnasium.make("CartPole-v1"))
 PYTHON
 
 train() {
@@ -37,6 +46,7 @@ train demo --env demo --set 'network_settings.memory={sequence_length: 8, memory
 export HEADLIGHT_DISPLAY=none
 train dqn --env CartPole-v1 --trainer dqn --set hyperparameters.buffer_init_steps=64
 train sac --env Pendulum-v1 --trainer sac --set hyperparameters.buffer_init_steps=64
+train cloned --env CartPole-v1 --set behavioral_cloning.demo_path=own/pole-v0
 train turns --env pettingzoo.classic.tictactoe_v3:env
 headlight train --quiet --run-id dqn --resume --max-steps 400
 headlight eval results/demo/Beacon.onnx --env demo --display auto --episodes 1 --video demo.mp4

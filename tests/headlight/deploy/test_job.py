@@ -131,7 +131,7 @@ def test_recordings_and_first_weights_go(runs, arrive, monkeypatch):
     assert Path(toy.behavioral_cloning.demo_path).read_text() == "one.demo"
     assert Path(there.default_settings.init_path).read_text() == "start.pt"
     Path("one.demo").unlink()
-    with pytest.raises(HeadlightError, match=r"no \.demo file at .*one\.demo"):
+    with pytest.raises(HeadlightError, match=r"no \.demo .*file at .*one\.demo"):
         plan([str(config), "--env=demo"])
 
 
