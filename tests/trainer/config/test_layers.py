@@ -104,7 +104,7 @@ environment_parameters: {ball.mass: 1}
     assert config.gym_settings.kwargs == {"label": "a # b: c"}
     assert config.environment_parameters["ball.mass"].sampler_type == "gaussian"
     assert config.checkpoint_settings.run_id == "007"
-    assert request_for(text=written_yaml(request.as_one_config())).resolve() == config
+    assert request_for(text=written_yaml(request.document().values)).resolve() == config
 
 
 def test_values_from_python_keep_their_types():

@@ -86,10 +86,6 @@ class Request:
             _override(document, path, value, flag)
         return document
 
-    def as_one_config(self) -> dict[str, Any]:
-        """Return the values of a config file that, with no flags, means what this request does."""
-        return self.document().values
-
     def describe_defaults(self, config: RunConfig) -> str:
         """Return a line that says where the values of the keys that were not set come from."""
         env = config.env_settings.env_path

@@ -1,11 +1,11 @@
-"""What a logger is, and what it is told of its run."""
+"""The interface of loggers, and what the experiment trackers share."""
 
 import importlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Literal
 
 from headlight_trainer.utils.files import write_atomically
@@ -48,31 +48,26 @@ class Logger:
         """Called once, however the run ends. With an `outcome` parameter, it is told how."""
 
 
-def import_tracker(name: str) -> ModuleType:
-    """Import an experiment tracker's library, which is an extra of the same name."""
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise HeadlightError(
-            f"loggers: {name} cannot be imported ({error}). "
-            f"Install it with: pip install 'headlight-rl[{name}]'"
-        ) from None
+class Tracker:
+    """Base of the loggers for an experiment tracker, whose library is the extra of that `name`."""
 
+    def __init__(self, name: str) -> None:
+        self._id_file = f"run_logs/{name}.json"
+        try:
+            self.library = importlib.import_module(name)
+        except ImportError as error:
+            raise HeadlightError(
+                f"loggers: {name} cannot be imported ({error}). "
+                f"Install it with: pip install 'headlight-rl[{name}]'"
+            ) from None
 
-def resumed_id(run: RunInfo, tracker: str) -> str | None:
-    """Return the id under which a tracker knew a resumed run. One that starts anew has none."""
-    if not run.resumed_steps:
+    def resumed_id(self, run: RunInfo) -> str | None:
+        """Return the tracker's id of a resumed run, or None for a new run."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            if run.resumed_steps:
+                return str(json.loads((run.path / self._id_file).read_bytes())["id"])
         return None
-    try:
-        return str(json.loads(_id_file(run, tracker).read_bytes())["id"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
 
-
-def remember_id(run: RunInfo, tracker: str, tracker_id: str) -> None:
-    """Keep a tracker's id of the run for a later resume."""
-    write_atomically(_id_file(run, tracker), json.dumps({"id": tracker_id}).encode())
-
-
-def _id_file(run: RunInfo, tracker: str) -> Path:
-    return run.path / "run_logs" / f"{tracker}.json"
+    def remember_id(self, run: RunInfo, tracker_id: str) -> None:
+        """Keep the tracker's id of the run for a later resume."""
+        write_atomically(run.path / self._id_file, json.dumps({"id": tracker_id}).encode())

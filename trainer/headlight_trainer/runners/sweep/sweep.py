@@ -120,7 +120,7 @@ class Sweep:
         backend_for(config)  # a missing build is found once, and not by every run
 
     def _probe(self, display: DisplayChoice, stop: StopRequest) -> EnvInfo | None:
-        """The default number of copies follows from a timing, which runs would each make anew."""
+        """Probe a Python environment once, so that all runs get the same default num_envs."""
         config = self._example
         is_given = "env_settings.num_envs" in flattened(self._written(self._space.example))
         if is_given or not is_gym_id(str(config.env_settings.env_path)):
@@ -175,7 +175,7 @@ class Sweep:
 
     def _written(self, settings: Settings) -> dict[str, Any]:
         """One config that holds the user's file, flags and these settings."""
-        values = self._space.request_for(settings).as_one_config()
+        values = self._space.request_for(settings).document().values
         start = values.pop("checkpoint_settings", None) or {}
         if kept := {key: value for key, value in start.items() if key not in _START_KEYS}:
             values["checkpoint_settings"] = kept
