@@ -6,6 +6,8 @@ import zipfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import yaml
+
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.utils.passed import OBJECTS
 from headlight_trainer.utils.run_names import expand_home
@@ -18,12 +20,8 @@ ORIGINALS = f"{LOGS}/originals"  # others' files, as they were before the run wr
 REPLACED = ".replaced"  # what the last --force replaced
 # In a behavior's folder:
 LATEST, PREVIOUS = "checkpoint.pt", "checkpoint-previous.pt"
-BEST, BEST_MODEL, BEST_SCORE, PREVIOUS_BEST = (
-    "best.pt",
-    "best.onnx",
-    "best.json",
-    "best-previous.pt",
-)
+BEST, PREVIOUS_BEST = "best.pt", "best-previous.pt"
+BEST_MODEL, BEST_SCORE = "best.onnx", "best.json"
 CURVE, CLIP = "curve.png", "clip.gif"
 
 _MAX_NAME_BYTES = 200
@@ -36,7 +34,7 @@ _IN_A_RUN = (CONFIGURATION, STATUS, f"{LOGS}/timers.json", f"{LOGS}/speed.json",
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether `name` can be one folder's name, and leads nowhere else."""
+    """Whether `name` is a single folder name, with no separator or path traversal."""
     return (
         name.strip() not in ("", ".", "..")
         and name.isprintable()
@@ -69,10 +67,36 @@ def behaviors_saved_in(run: Path) -> list[str]:
     )
 
 
-def read_status(run: Path) -> dict[str, Any]:
-    """The content of training_status.json, or nothing if it cannot be read."""
+def numbered_checkpoints(folder: Path) -> dict[int, Path]:
+    """The BEHAVIOR-STEP.pt files in a behavior's folder, by step and oldest first."""
+    pattern = re.compile(rf"{re.escape(folder.name)}-(\d+)\.pt")
+    matches = ((pattern.fullmatch(path.name), path) for path in folder.glob("*.pt"))
+    return dict(sorted((int(match[1]), path) for match, path in matches if match))
+
+
+def read_status(run: Path) -> dict[str, dict[str, Any]]:
+    """The entries of training_status.json: one for each behavior and parameter, and metadata."""
     status = _read_json(run / STATUS)
-    return status if isinstance(status, dict) else {}
+    entries = status.items() if isinstance(status, dict) else ()
+    return {name: entry for name, entry in entries if isinstance(entry, dict)}
+
+
+def status_numbers(run: Path, key: str) -> dict[str, Any]:
+    """The number under `key` in training_status.json, by behavior or parameter."""
+    found = {name: entry.get(key) for name, entry in read_status(run).items()}
+    return {name: value for name, value in found.items() if isinstance(value, int | float)}
+
+
+def stored_behaviors(run: Path) -> dict[str, Any]:
+    """The behaviors' sections of configuration.yaml, with default_settings under its own name.
+
+    They are read as plain YAML, since validating them would import the plugins that they name.
+    """
+    try:
+        config = yaml.safe_load((run / CONFIGURATION).read_bytes())
+        return {"default_settings": config.get("default_settings"), **config["behaviors"]}
+    except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+        return {}
 
 
 def read_manifest(run: Path) -> set[str] | None:
@@ -98,7 +122,7 @@ def files_by_layout(run: Path) -> set[str]:
 
 
 def unlisted_files(run: Path) -> set[str]:
-    """What belongs to a run though its manifest may lack it, as other processes wrote it."""
+    """The run's files that its manifest may lack, because other processes wrote them."""
     logs = ("Player-*", "*_timers.json", "wandb.json", "mlflow.json")
     folders = ("originals", "inference", "wandb", "rank-*")
     paths = [
@@ -106,9 +130,7 @@ def unlisted_files(run: Path) -> set[str]:
     ]
     paths += [run / name for name in files_by_layout(run)]
     for name in behaviors_saved_in(run):
-        numbered = re.compile(rf"{re.escape(name)}-\d+\.pt")
-        files = (run / name).iterdir()
-        paths += [p for p in files if numbered.fullmatch(p.name) and zipfile.is_zipfile(p)]
+        paths += filter(zipfile.is_zipfile, numbered_checkpoints(run / name).values())
     models = [path.with_suffix("") for path in paths if path.suffix in (".pt", ".onnx")]
     paths += [Path(f"{stem}{end}") for stem in models for end in (".onnx", "-headlight.onnx")]
     return {str(p.relative_to(run)) for p in paths if p.is_file() and not p.is_symlink()}

@@ -27,7 +27,7 @@ _ABOUT_AS_LONG = 0.9
 
 
 class RunFiles:
-    """Keeps the manifest of a run's folder, and from `begin` to `commit` the way back."""
+    """Keeps the manifest of a run's folder, and from `begin` to `commit` an undo log."""
 
     def __init__(self, path: Path, before_writing: Callable[[], object]) -> None:
         self.path = path
@@ -38,7 +38,7 @@ class RunFiles:
         self._unlisted = unlisted_files(path)  # before this run's players write their logs
         # The files of mlagents-learn can be replaced by --force, but never become ours.
         self._owned = set(self._earlier) if listed is not None or _is_ours(path) else set()
-        # Each changed file, and where its old self is. One that was new has none.
+        # Each changed file, and the backup of its old contents, or None if it is new.
         self._undo: list[tuple[Path, Path | None]] | None = None
         self._changed: set[Path] = set()
 
@@ -71,7 +71,7 @@ class RunFiles:
         return self._undo is not None
 
     def commit(self) -> None:
-        """The start has succeeded. Replaced runs go once a later one has trained about as long."""
+        """Drop the undo log, and the replaced runs that a later one has about matched in steps."""
         if not self.can_undo:
             return
         self._undo = None
@@ -117,7 +117,7 @@ class RunFiles:
         write_atomically(self.path / MANIFEST, json.dumps(sorted(self._owned), indent=0).encode())
 
     def _move_run(self, names: set[str], source: Path, target: Path) -> None:
-        """Whenever this is cut short, one of the two folders holds the whole run.
+        """Move a run's files so that, if this is interrupted, one folder holds the whole run.
 
         Only that one has the status, so a part of a run never counts as a longer run.
         """
@@ -161,6 +161,5 @@ def _steps_of(run: Path, unknown: float) -> float:
 
 
 def _is_ours(run: Path) -> bool:
-    metadata = read_status(run).get("metadata")
-    trainer = metadata.get("mlagents_version") if isinstance(metadata, dict) else None
+    trainer = read_status(run).get("metadata", {}).get("mlagents_version")
     return str(trainer).startswith("headlight") or any(run.glob("*/events.*.headlight.*"))

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from headlight_trainer.checkpoints.layout import read_status
+from headlight_trainer.checkpoints.layout import status_numbers
 from headlight_trainer.config.env import EngineSettings
 from headlight_trainer.config.env_names import DEMO, EDITOR, is_gym_id
 from headlight_trainer.config.resolve import Request
@@ -238,7 +238,5 @@ def _lessons_of(source: PolicySource, config: RunConfig) -> Curriculum:
     """The lessons that the source had reached. A model does not know, so its run's status says."""
     curriculum = Curriculum(config, source.checkpoints, lambda _: None)
     if isinstance(source, OnnxSource) and source.configuration:
-        status = read_status(source.configuration.parent)
-        entries = {name: entry for name, entry in status.items() if isinstance(entry, dict)}
-        curriculum.load_state_dict({name: e.get("lesson_num", 0) for name, e in entries.items()})
+        curriculum.load_state_dict(status_numbers(source.configuration.parent, "lesson_num"))
     return curriculum

@@ -1,20 +1,18 @@
 """Describes the files that training reads and writes. Each reader is imported only when needed."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import yaml
 
+from headlight_trainer.checkpoints.layout import BEST, LOGS, stored_behaviors
 from headlight_trainer.checkpoints.location import locate
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
     from headlight_trainer.checkpoints.checkpoint import Checkpoint
-    from headlight_trainer.checkpoints.saved_run import SavedRun
 
 _MAX_CHOICES_SHOWN = 12
 
@@ -37,7 +35,6 @@ def describe(name: str, warn: Callable[[str], None]) -> Iterator[str]:
 
 def _run(given: str, warn: Callable[[str], None]) -> Iterator[str]:
     from headlight_trainer.checkpoints.checkpoint import read_checkpoint
-    from headlight_trainer.checkpoints.layout import BEST
     from headlight_trainer.checkpoints.saved_run import SavedRun
 
     run = SavedRun.open(given, warn)
@@ -53,20 +50,11 @@ def _run(given: str, warn: Callable[[str], None]) -> Iterator[str]:
                 warn(str(error))
         if not (run.path / f"{name}.onnx").exists():
             yield f"    {name}.onnx is missing; headlight export writes it"
-    for name in _behaviors_without_checkpoint(run):
+    named = {path.parent.name for path in run.path.glob("*/events.out.tfevents.*")}
+    named |= set(map(str, stored_behaviors(run.path)))
+    saved = {path.parent.name for path in run.path.glob("*/*.pt")} | run.checkpoints.keys()
+    for name in sorted(named - saved - {LOGS, "default_settings"}):
         yield f"  {name} is named in the run, but has no checkpoint"
-
-
-def _behaviors_without_checkpoint(run: "SavedRun") -> list[str]:
-    from headlight_trainer.checkpoints.layout import LOGS
-
-    names = {path.parent.name for path in run.path.glob("*/events.out.tfevents.*")} - {LOGS}
-    if run.configuration:
-        # Read as plain YAML, since validating it would import the plugins that it names.
-        with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
-            names.update(map(str, yaml.safe_load(run.configuration.read_bytes())["behaviors"]))
-    saved = {path.parent.name for path in run.path.glob("*/*.pt")}
-    return sorted(names - saved - run.checkpoints.keys())
 
 
 def _recording(path: Path) -> Iterator[str]:

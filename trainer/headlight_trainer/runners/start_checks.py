@@ -49,8 +49,7 @@ def why_finished(
         return None
     if config.is_done_at(steps):
         return f"{folder.given} is finished. To train it further, raise --max-steps."
-    metadata = read_status(folder.path).get("metadata")
-    if not isinstance(metadata, dict) or metadata.get("stopped_at") != steps:
+    if read_status(folder.path).get("metadata", {}).get("stopped_at") != steps:
         return None
     changes = changed_keys(folder, saved, config)
     if any(

@@ -22,7 +22,7 @@ from headlight_trainer.utils.files import remove, write_atomically
 _WRITE_EVERY_S = 30.0
 # A larger policy is not copied to wait in memory: it is written at once, or passed over.
 _MAX_COPIED_BYTES = 16 * 2**20
-# A mean of fewer training episodes may be luck, and gives way to any mean of more.
+# A best mean of fewer training episodes may be luck, so any mean of more replaces it.
 _MIN_EPISODES = 20
 
 
@@ -40,7 +40,7 @@ class Score:
 
 
 def _kind(measure: str) -> tuple[str, list[str]]:
-    """Adding or reordering parameters that stay at their first lesson changes no score."""
+    """Return the measure's name and its lessons above 0, which decide whether scores compare."""
     name, _, lessons = measure.partition(" at lessons ")
     return name, re.findall(r"[1-9]\d*", lessons)
 
@@ -116,21 +116,19 @@ class BestModels(Callback):
 
     def _write(self, run: Run, checkpoint: Checkpoint, policy: Policy) -> None:
         name = checkpoint.spec.name
-        with run.stop_request.saving():
-            self._write_files(run, name, checkpoint, run.checkpointers[name].export(policy))
-        self._written_at[name] = time.monotonic()
-
-    def _write_files(self, run: Run, name: str, checkpoint: Checkpoint, onnx: bytes | None) -> None:
         score, folder = self._scores[name], run.path / name
         assert score
         before = _read_score(folder / BEST_SCORE)
         previous = None if before and before.compares_with(score) else folder / PREVIOUS_BEST
-        write_atomically(folder / BEST, checkpoint.to_bytes(), keep_old_as=previous)
-        if onnx:
-            write_atomically(folder / BEST_MODEL, onnx)
-        else:
-            remove(folder / BEST_MODEL)
-        write_atomically(folder / BEST_SCORE, json.dumps(asdict(score)).encode())
+        with run.stop_request.saving():
+            onnx = run.checkpointers[name].export(policy)
+            write_atomically(folder / BEST, checkpoint.to_bytes(), keep_old_as=previous)
+            if onnx:
+                write_atomically(folder / BEST_MODEL, onnx)
+            else:
+                remove(folder / BEST_MODEL)
+            write_atomically(folder / BEST_SCORE, json.dumps(asdict(score)).encode())
+        self._written_at[name] = time.monotonic()
 
 
 def _read_score(path: Path) -> Score | None:

@@ -13,7 +13,7 @@ _AFTER_CTRL_C_S = 1.0
 
 
 class FinalPictures(Callback):
-    """Draws at a normal end, and after Ctrl-C for as long as the user will hardly notice."""
+    """Draws at a normal end, and for about a second after Ctrl-C."""
 
     def on_end(self, run: Run) -> None:
         # A scheduler's SIGKILL follows its SIGTERM within seconds, so nothing is drawn then.
@@ -21,7 +21,7 @@ class FinalPictures(Callback):
             return
         began = time.monotonic()
         for name, trainer in run.controller.trainers.items():
-            folder = run.checkpointers[name].writer.folder
+            folder = run.checkpointers[name].folder
             if trainer.summary.curve:
                 # The font has only ASCII.
                 title = f"{name}: return by step" if name.isascii() else "Return by step"

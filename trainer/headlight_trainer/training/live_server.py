@@ -22,7 +22,6 @@ from headlight_trainer.utils.run_sockets import Listener
 from headlight_xorg.display.window import grab_window
 from headlight_xorg.system.redaction import redacted
 
-_NOTE_EVERY_S = 0.5
 _MAX_WINDOW_SIDE = 640
 
 
@@ -45,25 +44,20 @@ class LiveServer(Callback):
         self._run = run
         self._began_at = self._worked_at = time.monotonic()
         self._work = 0
-        self._note_progress()
+        self.on_tick(run)
         answers = {STATE: self._state, PROFILE: self._profile, PICTURES: self._pictures}
         self._listener = Listener(run.path.resolve().parent, answers)
 
     def on_tick(self, run: Run) -> None:
-        if time.monotonic() - self._noted_at >= _NOTE_EVERY_S:
-            self._note_progress()
-
-    def on_end(self, run: Run) -> None:
-        if self._listener:
-            self._listener.close()
-
-    def _note_progress(self) -> None:
-        run, self._noted_at = self._run, time.monotonic()
         self._trainers = list(run.controller)
         self._behaviors = [self._progress_of(run, name) for name in run.steps]
         work = sum(each.step + each.algorithm.gradient_steps for each in self._trainers)
         if work != self._work:
-            self._work, self._worked_at = work, self._noted_at
+            self._work, self._worked_at = work, time.monotonic()
+
+    def on_end(self, run: Run) -> None:
+        if self._listener:
+            self._listener.close()
 
     def _state(self) -> bytes:
         run, now = self._run, time.monotonic()

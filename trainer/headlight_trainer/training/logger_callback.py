@@ -1,6 +1,5 @@
 """Hands a run's metrics to its loggers."""
 
-import difflib
 import inspect
 import time
 from collections.abc import Mapping, Sequence
@@ -8,6 +7,7 @@ from importlib.metadata import entry_points
 from statistics import fmean, pstdev
 from typing import Any
 
+from headlight_trainer.config.hints import did_you_mean
 from headlight_trainer.config.plugins import PluginSettings
 from headlight_trainer.metrics import tags
 from headlight_trainer.metrics.loggers.base import RunInfo
@@ -148,8 +148,7 @@ def _takes(method: Any, parameter: str) -> bool:
 def _make(settings: PluginSettings) -> Any:
     name = settings.name
     if not (is_plugin_name(name) or name in _BUILT_IN):
-        nearest = difflib.get_close_matches(name.lower(), _BUILT_IN, n=1)
-        hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Use {', '.join(_BUILT_IN)}."
+        hint = did_you_mean(name, _BUILT_IN) or f"Use {', '.join(_BUILT_IN)}."
         raise HeadlightError(f"loggers: there is no '{name}'. {hint} Your own is module:Class.")
     logger = make_plugin(_BUILT_IN.get(name, name), settings.kwargs, "loggers")
     if not callable(getattr(logger, "write", None)):

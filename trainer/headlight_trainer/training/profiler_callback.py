@@ -35,7 +35,6 @@ class Profiler(Callback):
     def __init__(self) -> None:
         self._cores = own_cores()
         self._summarized = Usage()
-        self._batch_products: dict[str, int] = {}
         self._save_at_s = 0.0
         self._began_at = time.time()
 
@@ -137,9 +136,6 @@ class Profiler(Callback):
     def _find_setup(self) -> Setup:
         config, env_manager = self._run.config, self._run.env_manager
         trainers = list(self._run.controller)
-        for trainer in trainers:
-            if trainer.spec.name not in self._batch_products:
-                self._batch_products[trainer.spec.name] = _batch_products(trainer)
         draws = env_manager.renderer != "none" and not config.engine_settings.no_graphics
         max_steps_per_update = [
             trainer.algorithm.hyper.auto_steps_per_update[1]
@@ -157,7 +153,7 @@ class Profiler(Callback):
             draws=draws,
             draws_in_software=draws and env_manager.displays[0].software,
             time_scale=config.engine_settings.time_scale,
-            batch_products=max(self._batch_products.values()),
+            batch_products=max(map(_batch_products, trainers)),
             replays=not all(trainer.settings.traits.on_policy for trainer in trainers),
             overlaps=any(trainer.schedule.overlaps for trainer in trainers),
             lockstep=config.env_settings.lockstep,
@@ -190,7 +186,7 @@ def _batch_products(trainer: BehaviorTrainer) -> int:
 
 
 def _gpus_in_use(run: Run) -> list[Gpu]:
-    """Those that draw, and the one that trains if --torch-device names another."""
+    """Return the GPUs that render, and the one that trains."""
     gpus = [display.gpu for display in run.env_manager.displays if display.gpu]
     device = next(iter(run.controller)).policy.device
     if device.type == "cuda" and (uuid := uuid_of(device.index)) not in [g.uuid for g in gpus]:

@@ -35,7 +35,7 @@ class ProgressDisplay(Callback):
         self._note_paces(run)
         if run.folder.files.has_replaced:
             aside = run.folder.given / REPLACED
-            run.console.say(f"The run that was here is kept in {aside} until the next --force.")
+            run.console.say(f"The run that was here is kept in {aside}.")
 
     def on_summary(self, run: Run, event: SummaryEvent) -> None:
         summary_freq = run.controller.trainers[event.behavior].settings.summary_freq
@@ -58,7 +58,13 @@ class ProgressDisplay(Callback):
         self._note_paces(run)
         if now - self._began_at > _NAMES_CHECKED_AFTER_S:
             self._check_names(run)
-        self._explain_wait(run)
+        if absent := run.controller.kept_waiting_by():
+            run.console.warn_once(
+                f"Every behavior here has finished, but the run waits for "
+                f"{', '.join(map(repr, absent))}, saved in {run.folder.given} and not seen since. "
+                "If the environment no longer has it, stop the run and move its folder away.",
+                topic="absent behaviors",
+            )
         if run.console.is_live and now - self._shown_at >= _BARS_EVERY_S:
             self._show_bars(run, run.status_lines)
         elif now - self._shown_at >= _LINES_EVERY_S:
@@ -96,9 +102,9 @@ class ProgressDisplay(Callback):
 
     def progress(self, run: Run, name: str) -> BehaviorState:
         trainer, pace = run.controller.trainers[name], self._paces[name]
-        # Evaluation and pictures at the end are not training.
-        now = next((at for at, step in pace if step == trainer.step), pace[-1][0])
-        now = now if trainer.finished else pace[-1][0]
+        now = pace[-1][0]
+        if trainer.finished:  # the time of evaluation and pictures at the end does not count
+            now = next((at for at, step in pace if step == trainer.step), now)
         since, step_then = pace[0]
         rate = (trainer.step - step_then) / max(now - since, 1e-9)
         score = trainer.summary.recent_return
@@ -125,15 +131,6 @@ class ProgressDisplay(Callback):
                 f"No agent so far has the behavior {', '.join(map(repr, unmatched))} of the "
                 f"config. The environment has {', '.join(map(repr, run.steps))}.",
                 topic="unmatched behaviors",
-            )
-
-    def _explain_wait(self, run: Run) -> None:
-        if absent := run.controller.kept_waiting_by():
-            run.console.warn_once(
-                f"Every behavior here has finished, but the run waits for "
-                f"{', '.join(map(repr, absent))}, saved in {run.folder.given} and not seen since. "
-                "If the environment no longer has it, stop the run and move its folder away.",
-                topic="absent behaviors",
             )
 
 

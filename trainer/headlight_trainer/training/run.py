@@ -53,10 +53,9 @@ class Run:
         return self.has_failed or bool(self.stop_request)
 
     def outputs(self, behavior: str) -> list[Path]:
-        checkpointer = self.checkpointers[behavior]
-        writer = checkpointer.writer
-        extras = [writer.folder / name for name in (BEST_MODEL, CURVE, CLIP)]
-        model = writer.model if checkpointer.has_model else writer.latest
+        saved = self.checkpointers[behavior]
+        extras = [saved.folder / name for name in (BEST_MODEL, CURVE, CLIP)]
+        model = saved.model if saved.has_model else saved.latest
         return [model, *filter(self.folder.files.owns, extras)]
 
     def policy(self, behavior: str) -> nn.Module:

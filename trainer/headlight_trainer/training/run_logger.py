@@ -5,13 +5,7 @@ import time
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.metrics.episode_stats import EpisodeStats
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
-from headlight_trainer.training.callbacks import (
-    CheckpointEvent,
-    EpisodesEvent,
-    Event,
-    SummaryEvent,
-    UpdateEvent,
-)
+from headlight_trainer.training.callbacks import EpisodesEvent, Event, SummaryEvent, UpdateEvent
 from headlight_trainer.training.checkpoint_manager import CheckpointManager
 from headlight_trainer.training.controller import BehaviorRefused
 from headlight_trainer.training.run import Run
@@ -33,9 +27,8 @@ class RunLogger:
         self._writes = writes
         self._saves = not run.config.checkpoint_settings.inference
         self._summarized_steps: dict[str, int] = {}
-        self._due_steps: list[tuple[BehaviorTrainer, int]] = []
         self._begun_at: float | None = None
-        self._ticked_at = self._next_look_at = 0.0
+        self._ticked_at = 0.0
         self._events: list[tuple[str, Event]] = []
         if writes:
             run.controller.admission_listeners.append(self._follow)
@@ -45,26 +38,26 @@ class RunLogger:
         return self._begun_at is not None
 
     def write_what_is_due(self) -> None:
-        """Called on every turn of the loop. Most turns only compare the steps and the clock."""
+        """Called on every turn of the loop."""
         run = self._run
         if not self._writes:
             for trainer in run.controller:
                 trainer.summary.discard_period()
             return
-        is_due = time.monotonic() >= self._next_look_at
         if len(self._summarized_steps) < len(run.controller.trainers):
             self._take_in_new_behaviors()
-            is_due = True
-        if self._events:
+        self._deliver_events()
+        for name, trainer in run.controller.trainers.items():
+            period = trainer.settings.summary_freq
+            if trainer.step // period > self._summarized_steps[name] // period:
+                # On the round number, as in ML-Agents, so that runs line up.
+                self._summarize(trainer, trainer.step // period * period)
+        if self._saves and (due := [each for each in run.checkpointers.values() if each.is_due]):
+            self._save(due, is_last=False)
             self._deliver_events()
-        for trainer, step in self._due_steps:
-            is_due |= trainer.step >= step
-        if is_due:
-            self._write()
-        if self._begun_at is not None:
+        if self.has_begun:
             run.callbacks.call("on_turn", run)
-        if is_due:
-            self.tick()
+        self.tick()
 
     def tick(self) -> None:
         now = time.monotonic()
@@ -97,14 +90,14 @@ class RunLogger:
         return self._run.callbacks.call_all("on_end", self._run) if self.has_begun else []
 
     def is_failed_start(self, cause: BaseException) -> bool:
-        """Whether the folder had better be put back as it was than keep what the run has done."""
+        """Whether this failure should restore the folder to its state before the run."""
         run = self._run
         has_learned = any(trainer.updates for trainer in run.controller)
         costs_a_model = run.folder.files.has_replaced and not has_learned
         return run.folder.files.can_undo and (isinstance(cause, BehaviorRefused) or costs_a_model)
 
     def _follow(self, trainer: BehaviorTrainer) -> None:
-        """Events wait for the end of the turn, so that a callback never runs amid a decision."""
+        """Set up a new behavior's checkpoints, and queue its events for the end of each turn."""
         run, name, events = self._run, trainer.spec.name, self._events
         is_saved = name in run.controller.saved_steps
         run.checkpointers[name] = CheckpointManager(
@@ -138,22 +131,6 @@ class RunLogger:
             self._begun_at = time.monotonic()
             run.callbacks.call("on_start", run)
 
-    def _write(self) -> None:
-        """Write what is due, and note the steps at which something is due next."""
-        run, self._due_steps = self._run, []
-        for trainer in run.controller:
-            settings, step = trainer.settings, trainer.step
-            period, last = settings.summary_freq, self._summarized_steps[trainer.spec.name]
-            if step // period > last // period:
-                # On the round number, as in ML-Agents, so that runs line up.
-                self._summarize(trainer, step // period * period)
-            intervals = (period, settings.steps_between_checkpoints, settings.max_steps)
-            self._due_steps.append((trainer, min(step // n * n + n for n in intervals)))
-        if self._saves and (due := [each for each in run.checkpointers.values() if each.is_due]):
-            self._save(due, is_last=False)
-            self._deliver_events()
-        self._next_look_at = time.monotonic() + _TICK_S
-
     def _summarize(self, trainer: BehaviorTrainer, at: int) -> None:
         run, name = self._run, trainer.spec.name
         self._summarized_steps[name] = trainer.step
@@ -162,9 +139,8 @@ class RunLogger:
         run.callbacks.call("on_summary", run, event)
 
     def _save(self, checkpointers: list[CheckpointManager], *, is_last: bool) -> None:
-        """One behavior's failure does not keep the others from being saved."""
-        saved: list[CheckpointEvent] = []
-        errors = []
+        """Save each behavior, even if another fails, and then write the run's status."""
+        saved, errors = [], []
         with self._run.stop_request.saving():
             for checkpointer in checkpointers:
                 try:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from headlight_trainer.checkpoints.layout import STATUS, read_status
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.config.writing import to_yaml
-from headlight_trainer.training.callbacks import Callback, CheckpointEvent
+from headlight_trainer.training.callbacks import Callback
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.files import write_atomically
 from headlight_trainer.utils.passed import OBJECTS, table_for
@@ -17,10 +17,6 @@ class FolderWatch(Callback):
 
     def on_tick(self, run: Run) -> None:
         run.folder.follow()
-
-    def on_checkpoint(self, run: Run, event: CheckpointEvent) -> None:
-        if not (run.path / CONFIGURATION).exists():
-            write_configuration(run)
 
 
 def write_configuration(run: Run) -> None:

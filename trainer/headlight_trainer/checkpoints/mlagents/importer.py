@@ -1,6 +1,7 @@
 """Turns what mlagents-learn saved into the step, spec, settings and parts of a checkpoint."""
 
 import math
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
+from headlight_trainer.checkpoints.layout import status_numbers, stored_behaviors
 from headlight_trainer.checkpoints.mlagents import weights
 from headlight_trainer.checkpoints.mlagents.network import (
     find_sensors,
@@ -15,18 +17,18 @@ from headlight_trainer.checkpoints.mlagents.network import (
     spec_of,
     takes_sensors,
 )
-from headlight_trainer.checkpoints.mlagents.run_files import RunFiles
 from headlight_trainer.checkpoints.mlagents.weights import BODY, ENCODER, VALUE_HEADS, under
 from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.config.document import merged
 from headlight_trainer.envs.spec import Sensor
+from headlight_trainer.metrics.curves import Curve
+from headlight_trainer.metrics.tags import RETURN
 from headlight_trainer.models.heads import ACTION_CLIP
 
 # A placeholder, until the environment gives the real sensors.
 UNKNOWN_SENSORS = (Sensor("unknown sensors", (1,)),)
 
 _ACTOR, _CRITIC, _Q_NETWORKS = "Policy", "Optimizer:critic", "Optimizer:q_network"
-_RETURN = "Environment/Cumulative Reward"
 
 
 def is_from_mlagents(contents: Any) -> bool:
@@ -46,11 +48,19 @@ class Importer:
     ) -> None:
         self._theirs, actor = contents, contents[_ACTOR]
         self.step = int(contents["global_step"]["_GlobalSteps__global_step"])
-        self._files = files = RunFiles(path, self.step)
-        self._curves = files.curves()
+        folder = path.absolute().parent.resolve()
+        numbered = re.fullmatch(rf"(.+)-{self.step}", path.stem)
+        name = numbered[1] if numbered else folder.name
+        self._run, self._curves = folder.parent, _curves_in(folder, self.step)
         self._not_restored = ["the optimizers' moments"]
-        known = sensors if takes_sensors(actor, sensors) else find_sensors(actor, files.models())
-        self.spec = spec_of(files.behavior, actor, known or UNKNOWN_SENSORS)
+        models = [  # that may show the sensors, the likeliest first
+            path.with_suffix(".onnx"),
+            folder / f"{name}-{self.step}.onnx",
+            self._run / f"{name}.onnx",
+            *sorted(each for each in folder.glob("*.onnx") if each.name.startswith(name)),
+        ]
+        known = sensors if takes_sensors(actor, sensors) else find_sensors(actor, models)
+        self.spec = spec_of(name, actor, known or UNKNOWN_SENSORS)
         self._settings = self._read_settings()
         self.settings = self._settings.plain()
         self.parts = self._progress() | (self._networks() if known else {"policy": {}})
@@ -64,7 +74,8 @@ class Importer:
 
     def _read_settings(self) -> BehaviorSettings:
         """Infer what the weights show, since configuration.yaml may be missing or stale."""
-        theirs, given = self._theirs, self._files.settings()
+        theirs, stored = self._theirs, stored_behaviors(self._run)
+        given: Any = stored.get(self.spec.name) or stored.get("default_settings")
         kind = "sac" if _Q_NETWORKS in theirs else "poca" if "Optimizer:adam" in theirs else "ppo"
         network = network_settings_of(under(theirs[_ACTOR], BODY))
         if any(sensor.is_goal for sensor in self.spec.sensors):
@@ -90,12 +101,12 @@ class Importer:
         return any("normalizer" not in key for key in under(body, ENCODER))
 
     def _progress(self) -> dict[str, Any]:
-        curve = self._curves.get(_RETURN, [])
+        curve = self._curves.get(RETURN, [])
         parts: dict[str, Any] = {
             "summary": {"recent_returns": [], "curve": curve, "checkpoint_returns": {}},
-            "lessons": self._files.status("lesson_num"),
+            "lessons": status_numbers(self._run, "lesson_num"),
         }
-        elo = self._files.status("elo").get(self.spec.name)
+        elo = status_numbers(self._run, "elo").get(self.spec.name)
         if elo is not None or self._settings.self_play:
             self._not_restored.append("self-play's opponents, which it does not save")
         if elo is not None:
@@ -144,3 +155,14 @@ class Importer:
         except (LookupError, ValueError):
             self._not_restored.append("the entropy coefficients, which no event file there shows")
         return parts
+
+
+def _curves_in(folder: Path, last_step: int) -> dict[str, Curve]:
+    from headlight_trainer.metrics.event_reader import EventReader, joined_curves
+
+    files = [EventReader(path) for path in folder.glob("events.out.tfevents.*")]
+    for file in files:
+        with suppress(Exception):  # a damaged file can raise nearly anything
+            file.read()
+    curves = joined_curves(files)
+    return {tag: [p for p in curve if p[0] <= last_step] for tag, curve in curves.items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from headlight_trainer.checkpoints.layout import read_status
+from headlight_trainer.checkpoints.layout import status_numbers
 from headlight_trainer.runners.sweep.space import Settings, describe
 from headlight_trainer.utils.files import lock_folder, write_atomically
 from headlight_xorg.system.redaction import redacted
@@ -63,11 +63,8 @@ class Trial:
 
     def lessons(self, seeds: Sequence[int], curricula: Sequence[str]) -> float:
         """Return how many lessons of these parameters a run has passed, on average."""
-        statuses = [read_status(self.run_of(seed)) for seed in seeds if curricula]
-        passed = (
-            each.get(name, {}).get("lesson_num", 0) for each in statuses for name in curricula
-        )
-        return float(sum(passed) / len(seeds))
+        runs = [status_numbers(self.run_of(seed), "lesson_num") for seed in seeds if curricula]
+        return float(sum(run.get(name, 0) for run in runs for name in curricula) / len(seeds))
 
 
 class Outcome(NamedTuple):
