@@ -13,7 +13,7 @@ from tests.support import UNITY_DATA, needs_unity_data, scene_command, wait_unti
 
 
 def test_a_behavior_that_is_absent_after_a_resume_is_named_and_keeps_its_status(runs):
-    runs.train(runs.config(), "--env", runs.arena("duel"))
+    runs.train(runs.config(), "--env", runs.arena("duel,lock"))
     before = runs.status()
     resumed = runs.start(runs.config(max_steps=1200), "--env", runs.arena("lock"), "--resume")
     resumed.wait_for("the run waits for 'Hider', 'Seeker'")
