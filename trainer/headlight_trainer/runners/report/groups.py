@@ -36,11 +36,11 @@ class Group:
         return {tag for curves in self._curves_by_run(behavior) for tag in curves}
 
     def curves(self, behavior: str | None, tag: str) -> list[Curve]:
-        """One for each run that has the tag."""
+        """Return the tag's curve of each run that has one."""
         return [curves[tag] for curves in self._curves_by_run(behavior) if tag in curves]
 
     def _curves_by_run(self, behavior: str | None) -> list[dict[str, Curve]]:
-        """The curves of speed belong to no behavior."""
+        """Return each run's curves for a behavior, or with None its speed curves."""
         return [run.curves.get(behavior, {}) if behavior else run.speed_curves for run in self.runs]
 
 
@@ -69,7 +69,7 @@ def group_seeds(runs: Iterable[Run]) -> list[Group]:
 
 
 def _common_name(runs: Sequence[Run]) -> str:
-    """Return the start that the runs' names share, less the word that counts them."""
+    """Return the common prefix of the runs' names, without a trailing "seed" or "run"."""
     if len(runs) == 1:
         return runs[0].name
     columns = zip(*(_NAME_PARTS.findall(run.name) for run in runs), strict=False)
@@ -83,7 +83,7 @@ class Ranking:
     def __init__(self, behaviors: Sequence[str], groups: Sequence[Group]) -> None:
         self.behaviors = behaviors
         measures = {run.measure for group in groups for run in group.runs}
-        # Runs that were not all evaluated alike have their training in common.
+        # Runs whose evaluations differ are ranked by their training.
         if len(measures) > 1:
             configs = (run.config for group in groups for run in group.runs)
             training = {k: v for c in configs for k, v in c.items() if not k.startswith("eval_")}

@@ -13,7 +13,7 @@ NOTHING = "\N{EN DASH}"
 
 
 def tag(name: str, /, *content: Content, **attributes: str) -> Element:
-    """Make an element. Attributes lose a trailing underscore, and other ones become dashes."""
+    """Make an element. Write `class` as `class_`, and `aria-label` as `aria_label`."""
     element = Element(name, {k.rstrip("_").replace("_", "-"): v for k, v in attributes.items()})
     for part in content:
         if isinstance(part, Element):
@@ -26,7 +26,7 @@ def tag(name: str, /, *content: Content, **attributes: str) -> Element:
 
 
 def data_url(data: bytes, kind: str) -> str:
-    """Return an address that holds the image itself."""
+    """Return an image as a data URL."""
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
@@ -46,7 +46,7 @@ def table(header: Sequence[Content], rows: Iterable[Sequence[Content]], kind: st
 
 
 def _cell(column: Content, content: Content) -> Element:
-    """A narrow page shows the column's name in each cell."""
+    """Make a cell that carries its column's name, which a narrow page shows."""
     return tag("td", content, **{"data_column": column} if isinstance(column, str) else {})
 
 

@@ -110,7 +110,7 @@ class _Page:
             yield folded(f"{len(rest)} more", table(header, rest, "ranking"))
 
     def _setting(self, group: Group, keys: Mapping[str, str], ranking: Ranking) -> Element:
-        """The group's name, over what sets it apart and the name does not say."""
+        """Return the group's name, above its distinct settings, seeds and steps."""
         values = [
             f"{short}: {group.settings[key]}"
             for short, key in keys.items()
@@ -154,7 +154,7 @@ class _Page:
             yield tag("div", *clips, class_="clips")
 
     def _machine(self) -> Iterator[Element]:
-        """Has a column for each machine, under the first run that it trained."""
+        """Yield a table with a column for each machine, headed by its first run."""
         first_runs: dict[object, tuple[Element, Mapping[str, str]]] = {}
         for run in self._runs:
             if run.profile:

@@ -66,7 +66,7 @@ class Run:
 
     @property
     def is_unjudged(self) -> bool:
-        """Whether its profile is only of the first moments of a start that went on."""
+        """Whether it is unfinished, and its saved profile is still too short for a verdict."""
         is_empty = self.profile is not None and self.profile.limit == "unknown"
         return is_empty and any(map(self.is_unfinished, self.curves))
 

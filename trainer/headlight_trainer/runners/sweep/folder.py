@@ -81,7 +81,7 @@ def write_record(path: Path, definition: Mapping[str, str], arguments: Mapping[s
 def refuse_another(
     recorded: Mapping[str, str], wanted: Mapping[str, str], place: str, advice: str
 ) -> None:
-    """Scores of different sweeps do not compare, so they never share a folder or a study."""
+    """Raise if a folder or a study holds another sweep, whose scores would not compare."""
     if changes := describe_changes(recorded, wanted):
         listed = "; ".join(changes[:_MAX_KEYS_NAMED])
         raise HeadlightError(f"{place} holds another sweep: {listed}. {advice}")

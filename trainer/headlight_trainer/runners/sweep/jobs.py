@@ -53,7 +53,7 @@ def share_machine(
 
 
 def _gpus(named: Sequence[str] | None) -> list[str]:
-    """The UUIDs of those named, or else of all that CUDA may use."""
+    """Return the UUIDs of the named GPUs, or else of all that CUDA may use."""
     inventory = find_gpus()
     if named:
         return [gpu.uuid for gpu in inventory.select(named)]

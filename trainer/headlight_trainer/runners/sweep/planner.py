@@ -28,7 +28,7 @@ _TRIALS_BEFORE_PRUNING = 3
 class Planner:
     """Hands out the trials of a grid or a search.
 
-    A trial's folder has the last word on its settings and scores. So a grid on one machine keeps
+    A trial's folder is the source of truth for its settings and scores. So a local grid keeps
     its study in memory and can grow, and a search recovers the trials that its study has lost.
     """
 
@@ -65,7 +65,7 @@ class Planner:
                 pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, _WARM_UP_TENTHS),
             )
         self._study_id = self._storage.get_study_id_from_name(self._study.study_name)
-        # A search gets back the trials that failed before this start.
+        # Trials that failed before this start do not count against a search's budget.
         self._refunded = 0 if self.grid else len(self._trials(TrialState.FAIL))
         for settings in self.grid if self.grid and self._is_local_grid else ():
             scores = Trial(self.path / folder_name(settings)).scores(self.seeds)
@@ -144,7 +144,7 @@ class Planner:
         return {axis.key: _suggest(asked, axis) for axis in self.space.axes}
 
     def _unfinished_here(self) -> Iterator[FrozenTrial]:
-        """Those that we do not hold. The trials of other machines have no folder here."""
+        """Yield the running trials that have a folder here, except those that we hold."""
         ours = {live.number for live in self._claimed.values()}
         for each in self._trials(TrialState.RUNNING):
             trial = self._trial(each)

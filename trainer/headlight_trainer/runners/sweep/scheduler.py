@@ -118,20 +118,16 @@ class Scheduler:
             )
 
     def _fail(self, job: Job) -> None:
-        """The trial's other seeds go on, so that a later start has only this one to repeat."""
+        """Report a failed run. The trial's other seeds go on, so only this one is repeated."""
         self._failures += 1
         self._cut_short[job.trial] = "failed"
-        subject = f"{job.trial.name}, seed {job.seed},"
+        problem = f"failed with code {job.exit_code}"
         if job.exit_code == 0:
-            self._console.warn(
-                f"{subject} has no {self._planner.space.measure}. If no episode ended, raise "
-                f"max_steps. The end of {job.log}:\n{job.last_output()}"
-            )
-        else:
-            self._console.warn(
-                f"{subject} failed with code {job.exit_code}. The end of {job.log}:\n"
-                f"{job.last_output()}"
-            )
+            problem = f"has no {self._planner.space.measure}. If no episode ended, raise max_steps"
+        self._console.warn(
+            f"{job.trial.name}, seed {job.seed}, {problem}. The end of {job.log}:\n"
+            f"{job.last_output()}"
+        )
 
     def _prune(self, trial: Trial) -> None:
         self._cut_short[trial] = "pruned"

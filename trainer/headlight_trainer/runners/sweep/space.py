@@ -85,7 +85,7 @@ def _range(key: str, low: str, high: str, scale: str | None) -> Range:
 
 
 def _split_at_commas(text: str) -> list[str]:
-    """Commas inside brackets or quotes belong to a value."""
+    """Split at the commas that are outside brackets and quotes."""
     values, depth = [""], 0
     for token in re.findall(r"""(?<![\w'"])(?:'[^']*'|"(?:\\.|[^"\\])*")|.""", text, re.DOTALL):
         depth += (token in ("[", "{")) - (token in ("]", "}"))
@@ -181,7 +181,7 @@ class Space:
         raise min(problems, key=lambda problem: len(str(problem).splitlines()))
 
     def _typed(self, axis: Axis) -> Axis:
-        """A range holds whole numbers if its key does. For kwargs, its ends' spelling decides."""
+        """Mark a range as whole if its key is an int, or in kwargs if both ends are ints."""
         if not isinstance(axis, Range):
             return axis
         request = self.request_for(self.example)

@@ -15,7 +15,7 @@ from headlight_xorg.system.redaction import redacted
 
 
 def open_storage(place: str | None) -> optuna.storages.BaseStorage:
-    """A URL names a database, other text a journal file, and None this process's memory."""
+    """Open a database by its URL, a journal file by its path, or with None one in memory."""
     if place is None:
         return optuna.storages.InMemoryStorage()
     if "://" not in place:
@@ -31,7 +31,7 @@ def open_storage(place: str | None) -> optuna.storages.BaseStorage:
         return optuna.storages.JournalStorage(journal)
     from sqlalchemy.exc import SQLAlchemyError  # slow to import
 
-    # A trial can outlast a server's patience with an idle connection.
+    # A server may close a connection that is idle during a long trial.
     options = {"pool_pre_ping": True}
     with contextlib.suppress(SQLAlchemyError):
         return optuna.storages.RDBStorage(place, engine_kwargs=options)

@@ -89,7 +89,7 @@ class Updates:
         }
 
     def _find_runs(self) -> dict[str, Path]:
-        """By name: those that train first, and of each kind the newest first."""
+        """Return the runs' folders by name: live runs first, and newer before older."""
         saved = sorted((run.resolve() for run in Location(self._root).runs()), key=_age)
         live = {
             run.folder: run

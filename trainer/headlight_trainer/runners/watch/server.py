@@ -101,11 +101,11 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.NOT_FOUND, "text/plain", b"There is no such page.\n")
 
     def log_message(self, *_: object) -> None:
-        """Says nothing, since each request's line holds the token."""
+        """Log nothing, since each request's URL holds the token."""
 
     def _is_allowed(self, token: str) -> bool:
         host = self.headers.get("Host", "")
-        # A page can make its own name point at loopback, but its requests still bear that name.
+        # Against DNS rebinding: such a page's requests still carry its own host name.
         name = re.sub(r":\d+$", "", host).lower()
         if self.server.is_on_loopback and name not in (*_LOOPBACK_NAMES, self.server.host):
             return False
