@@ -65,7 +65,7 @@ def _serve(connection: Connection, config: RunConfig, display: str, logs: Path) 
             job: EvalJob = connection.recv()
             logs.mkdir(0o700, parents=True, exist_ok=True)  # it is a temporary folder
             checkpoints = {name: read_checkpoint(path) for name, path in job.policies.items()}
-            source = CheckpointSource(SavedRun(Path(), checkpoints))
+            source = CheckpointSource(SavedRun(logs, checkpoints))
             source.device = job.device if source.is_faster_on_gpu else "cpu"
             envs.backend = envs.backend.for_policies(source.specs.values())
             if not probed:
