@@ -3,7 +3,6 @@
 import dataclasses
 import io
 import pickle
-import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
@@ -14,10 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from pydantic import ValidationError
 
-from headlight_trainer.checkpoints.layout import BEST, LATEST, PREVIOUS
+from headlight_trainer.checkpoints.layout import (
+    BEST,
+    LATEST,
+    PREVIOUS,
+    numbered_checkpoints,
+    stored_behaviors,
+)
 from headlight_trainer.checkpoints.migration import FORMAT_VERSION, migrate
 from headlight_trainer.checkpoints.mlagents.importer import (
     UNKNOWN_SENSORS,
@@ -40,7 +44,7 @@ from headlight_xorg.system.redaction import REDACTED, redacted, restored
 
 
 class DamagedCheckpoint(HeadlightError):
-    """A file that cannot be read as a checkpoint. Another one may do in its place."""
+    """A file cannot be read as a checkpoint, so the caller may fall back to another."""
 
 
 class Diverged(HeadlightError):
@@ -68,13 +72,13 @@ class Checkpoint:
 
     @property
     def knows_sensors(self) -> bool:
-        """An import does not if its ONNX models are gone, and then needs `with_sensors_of`."""
+        """False for an ML-Agents checkpoint without its ONNX models. See `with_sensors_of`."""
         return self.spec.sensors != UNKNOWN_SENSORS
 
     def with_sensors_of(self, live: BehaviorSpec) -> "Checkpoint":
-        """An import, completed by what only the environment knows, such as its sensors' names.
+        """Return an ML-Agents checkpoint with the environment's sensors in place of guessed ones.
 
-        Any other checkpoint, and an import with other sensors, is returned as it is.
+        One of ours, or one that was trained with other sensors, is returned as it is.
         """
         shapes = ([sensor.shape for sensor in spec.stacked_sensors] for spec in (self.spec, live))
         if not (self.is_imported and self.path) or (self.knows_sensors and ne(*shapes)):
@@ -94,7 +98,7 @@ class Checkpoint:
             ) from None
 
     def fitting(self, settings: BehaviorSettings) -> BehaviorSettings:
-        """Return `settings` with this checkpoint's critic layout, and hiding no more by default."""
+        """Return `settings` with this checkpoint's critic_layout and default for critic_only."""
         saved, network = upgraded(self.settings)["network_settings"], settings.network_settings
         kept: dict[str, Any] = {}
         if self.settings["trainer_type"] == settings.trainer_type:
@@ -104,14 +108,14 @@ class Checkpoint:
         return settings.model_copy(update={"network_settings": network.model_copy(update=kept)})
 
     def changes_to(self, settings: BehaviorSettings) -> list[str]:
-        """A phrase for each key of `settings` that was otherwise when this was saved."""
+        """Return a phrase for each key of `settings` that differs from its saved value."""
         saved = self.settings
         with suppress(HeadlightError):
             saved = self.behavior_settings().plain()  # a key that is newer had its default
         return describe_changes(saved | {"init_path": settings.init_path}, settings.plain())
 
     def to_bytes(self, *, keep_secrets: bool = False) -> bytes:
-        """The contents of its file. Infinity may be a mask's, so only NaN counts as divergence."""
+        """Serialize it. Only NaN counts as divergence, since a mask may hold infinity."""
         if any(tensor.isnan().any() for tensor in tensors_in(self.parts)):
             raise Diverged(self.spec.name, self.step)
         contents = {
@@ -141,12 +145,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     try:
         migrate(contents, version)
-        step, settings, parts = (
-            contents["step"],
-            contents["settings"],
-            from_plain(contents["parts"]),
-        )
-        spec = spec_from_dict(contents["spec"])
+        step, settings = contents["step"], contents["settings"]
+        spec, parts = spec_from_dict(contents["spec"]), from_plain(contents["parts"])
         kinds = [
             (step, int),
             (parts["policy"], dict),
@@ -162,9 +162,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except (IndexError, TypeError, ValueError, AttributeError, RuntimeError, HeadlightError):
         raise DamagedCheckpoint(f"Cannot read {path}: its contents are damaged.") from None
     if REDACTED in str(settings):
-        with suppress(OSError, LookupError, TypeError, yaml.YAMLError):
-            config = yaml.safe_load((path.absolute().parents[1] / CONFIGURATION).read_bytes())
-            settings = restored(settings, config["behaviors"][spec.name])
+        with suppress(LookupError, TypeError):
+            settings = restored(settings, stored_behaviors(path.absolute().parents[1])[spec.name])
     if REDACTED in str(settings["network_settings"]):
         advice = f"Keep it in its run's folder, whose {CONFIGURATION} has the value."
         warnings.warn(f"{path} lacks a secret of its encoder. {advice}", stacklevel=1)
@@ -180,10 +179,9 @@ def newest_whole_checkpoint(folder: Path, warn: Callable[[str], None]) -> Checkp
         return read_checkpoint(folder / LATEST)
     except DamagedCheckpoint as error:
         problem = error
-    numbered = re.compile(rf"{re.escape(folder.resolve().name)}-\d+\.pt")
+    own = {PREVIOUS, BEST, *(path.name for path in numbered_checkpoints(folder.resolve()).values())}
     paths = sorted(folder.glob("*.pt"), key=lambda path: (path.name == BEST, path))
-    own = [path for path in paths if path.name in (PREVIOUS, BEST) or numbered.fullmatch(path.name)]
-    for group in (own, paths):
+    for group in ([path for path in paths if path.name in own], paths):
         if newest := max(_whole_among(group), key=lambda each: each.step, default=None):
             name = newest.path.name if newest.path else ""
             warn(f"{problem} Using the newest whole one, {name} at step {newest.step:,}.")

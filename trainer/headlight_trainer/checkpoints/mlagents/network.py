@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from headlight_trainer.checkpoints.mlagents.weights import BODY, DENSE, ENCODER, State, under
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.models.attention import ENTITY_WIDTH
-from headlight_trainer.models.onnx.metadata import read_model, recorded_spec
+from headlight_trainer.models.onnx.metadata import read_model, recorded_spec, sensor_of_input
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
@@ -111,10 +111,7 @@ def _sensors_of_model(path: Path) -> list[Sensor]:
     goals, sensors = _goal_inputs(model.graph), list[Sensor]()
     while (name := f"obs_{len(sensors)}") in inputs:
         shape = tuple(axis.dim_value for axis in inputs[name][1:])
-        if len(shape) == 3:
-            sensors.append(Sensor(name, (*shape[1:], shape[0]), "uint8", name in goals))
-        else:
-            sensors.append(Sensor(name, shape, is_goal=name in goals, is_entities=len(shape) == 2))
+        sensors.append(sensor_of_input(name, shape, is_goal=name in goals))
     return sensors
 
 

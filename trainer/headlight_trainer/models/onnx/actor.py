@@ -17,6 +17,7 @@ from headlight_trainer.models.onnx.metadata import (
     message_types,
     read_model,
     recorded_spec,
+    sensor_of_input,
 )
 from headlight_xorg.errors import HeadlightError
 
@@ -25,11 +26,7 @@ if TYPE_CHECKING:
 
 _MASKS, _MEMORY_IN, _MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
 # Models of version 2 take all vectors joined, and give log-probabilities for discrete actions.
-_JOINED_VECTORS, _LEGACY_IMAGE, _LEGACY_ACTION = (
-    "vector_observation",
-    "visual_observation_",
-    "action",
-)
+_JOINED_VECTORS, _LEGACY_IMAGE = "vector_observation", "visual_observation_"
 
 
 class OnnxModel:
@@ -66,6 +63,7 @@ class OnnxModel:
                 f"{path} lacks the inputs and outputs that ML-Agents names, such as obs_0 and "
                 "version_number. Give a model that headlight or mlagents-learn exported."
             )
+        self._observations = {k: v for k, v in self.shapes.items() if k not in (_MASKS, _MEMORY_IN)}
         self.memory_size = math.prod(self.shapes.get(_MEMORY_IN, (0,)))
         self.gives_log_probs = self._constant("version_number") < (3,)
         self.continuous = sum(self._constant("continuous_action_output_shape"))
@@ -79,17 +77,11 @@ class OnnxModel:
         return dict(zip(outputs, self._session.run(outputs, feed), strict=True))
 
     def spec(self) -> BehaviorSpec:
-        """The one in the metadata, or else what the inputs and outputs show."""
+        """Return the spec in the metadata, or else infer one from the inputs and outputs."""
         if self.recorded_spec:
             return self.recorded_spec
-        sensors = [
-            Sensor(name, (*shape[1:], shape[0]), "uint8")
-            if len(shape) == 3
-            else Sensor(name, shape, is_entities=len(shape) == 2)
-            for name, shape in self.shapes.items()
-            if name not in (_MASKS, _MEMORY_IN)
-        ]
-        return BehaviorSpec(self.path.stem, tuple(sensors), self.continuous, self.branches)
+        sensors = tuple(itertools.starmap(sensor_of_input, self._observations.items()))
+        return BehaviorSpec(self.path.stem, sensors, self.continuous, self.branches)
 
     def fits(self, spec: BehaviorSpec) -> bool:
         """Whether it has the inputs and outputs for these sensors and actions."""
@@ -97,11 +89,11 @@ class OnnxModel:
             return self.recorded_spec.fits(spec)
         obs = [np.zeros((1, *sensor.shape), np.float32) for sensor in spec.stacked_sensors]
         fed = {name: values.shape[1:] for name, values in self.feed(obs, spec).items()}
-        wanted = {name: s for name, s in self.shapes.items() if name not in (_MASKS, _MEMORY_IN)}
         branches: Any = spec.branches
         if self.gives_log_probs and branches:
             branches = (sum(branches),)  # such a model does not know where branches end
-        return (fed, spec.continuous, branches) == (wanted, self.continuous, self.branches)
+        has_actions = (spec.continuous, branches) == (self.continuous, self.branches)
+        return has_actions and fed == self._observations
 
     def feed(self, obs: Sequence[np.ndarray], spec: BehaviorSpec) -> dict[str, np.ndarray]:
         """The model's inputs for these observations, without the masks and the memory."""
@@ -190,10 +182,9 @@ class OnnxActor(Actor):
         if self.memory_size:
             feed[_MEMORY_IN] = memory.reshape(count, *model.shapes[_MEMORY_IN])
             names["memory"] = _MEMORY_OUT
-        if self.spec.continuous:
-            names["continuous"] = self._output("continuous_actions")
-        if self.spec.branches:
-            names["discrete"] = self._output("discrete_actions")
+        for kind, size in (("continuous", self.spec.continuous), ("discrete", self.spec.branches)):
+            if size:  # the oldest models have one output for both kinds
+                names[kind] = f"{kind}_actions" if f"{kind}_actions" in model.outputs else "action"
         results = model.run(feed, list(names.values()))
         found = {role: results[name].reshape(count, -1) for role, name in names.items()}
         continuous = found.get("continuous", np.empty((count, 0), np.float32))
@@ -204,6 +195,3 @@ class OnnxActor(Actor):
             scores = np.where(mask, discrete + noise(mask.shape[1], True), -np.inf)
             discrete = best_of_branches(scores, self.spec.branches)
         return Actions(continuous, discrete.astype(np.int64)), found.get("memory", memory)
-
-    def _output(self, name: str) -> str:
-        return name if name in self._model.outputs else _LEGACY_ACTION

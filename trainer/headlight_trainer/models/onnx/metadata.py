@@ -47,7 +47,15 @@ def spec_from_dict(plain: dict[str, Any]) -> BehaviorSpec:
     """The reverse of dataclasses.asdict, also after a trip through JSON."""
     sensors = tuple(Sensor(**each | {"shape": tuple(each["shape"])}) for each in plain["sensors"])
     fields: dict[str, Any] = plain | {"sensors": sensors, "branches": tuple(plain["branches"])}
-    return BehaviorSpec(**fields | {"critic_only": tuple(plain.get("critic_only", ()))})
+    fields["critic_only"] = tuple(plain.get("critic_only", ()))
+    return BehaviorSpec(**fields)
+
+
+def sensor_of_input(name: str, shape: tuple[int, ...], is_goal: bool = False) -> Sensor:
+    """Return the sensor that an input of ML-Agents stands for. `shape` has no batch axis."""
+    if len(shape) == 3:
+        return Sensor(name, (*shape[1:], shape[0]), "uint8", is_goal)
+    return Sensor(name, shape, is_goal=is_goal, is_entities=len(shape) == 2)
 
 
 @functools.cache
