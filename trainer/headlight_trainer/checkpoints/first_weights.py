@@ -42,7 +42,7 @@ class FirstWeights:
         return [*self._of_source.values(), *found]
 
     def of(self, behavior: str) -> Checkpoint | None:
-        """A run with one behavior lends it to any other, such as that of a sibling task."""
+        """Return the behavior's first weights. A run with one behavior serves any name."""
         if init_path := self._config.settings_of(behavior).init_path:
             return self._read(self._file(behavior, init_path))
         if behavior not in (found := self._of_source) and len(found) > 1:
@@ -60,6 +60,6 @@ class FirstWeights:
             raise HeadlightError(f"--initialize-from: {error}") from None
 
     def _file(self, behavior: str, init_path: str) -> Path:
-        """As in ML-Agents, a bare file name is one of that behavior's checkpoints."""
+        """Resolve an init_path. As in ML-Agents, a bare name is in the behavior's folder."""
         path = expand_home(init_path)
         return (self._folder / behavior / path if path.name == init_path else path).absolute()

@@ -67,7 +67,7 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 
 def numpy_numbers() -> list[Any]:
-    """The safe globals for numpy's scalars, which format 2 could hold. Ours builds no objects."""
+    """Return the safe globals that load format 2's numpy scalars as Python numbers."""
 
     def scalar(dtype: np.dtype[Any], data: bytes) -> Any:
         return np.frombuffer(data, dtype).item()

@@ -1,4 +1,4 @@
-"""A run's folder: who may write in it, and how the run starts."""
+"""Locks a run's folder, and decides whether the run starts, resumes or replaces another."""
 
 import contextlib
 import os
@@ -54,7 +54,7 @@ class RunFolder:
                     "with --force, or choose another --run-id."
                 )
             self.files = RunFiles(self.path, self.follow)
-            # Only acting leaves a run that is there as it is, whatever the other flags say.
+            # --inference never changes an existing run, whatever the other flags say.
             self.is_read_only = settings.inference and self.holds_a_run
             if not self.is_read_only:
                 cleanup.enter_context(owned_by(self.files))
@@ -69,7 +69,7 @@ class RunFolder:
         self._cleanup.close()
 
     def shown(self, path: Path) -> Path:
-        """A path in this folder, from the results folder as the user wrote it."""
+        """Return a path in this folder, with the results folder spelled as the user did."""
         return self.given / path.relative_to(self.path)
 
     def of_behavior(self, name: str) -> Path:

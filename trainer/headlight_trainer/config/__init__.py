@@ -1,1 +1,1 @@
-"""Config files and flags, parsed once into frozen types."""
+"""Config files and flags, parsed into frozen types."""

@@ -255,7 +255,7 @@ class _Reader:
 
 
 def _without_python_tag(node: yaml.Node) -> yaml.Node:
-    """Some releases of ML-Agents dumped Python objects. Only their data is read."""
+    """Return the data of a Python object that some releases of ML-Agents dumped in YAML."""
     if "python/object/apply:" not in node.tag:
         return node
     if isinstance(node, yaml.MappingNode):  # a subclass of dict
@@ -270,7 +270,7 @@ class QuotedText(str):
 
 
 def quoted(value: Any) -> Any:
-    """Values from Python already have their types, so their text is all as if quoted."""
+    """Mark all text in values from Python as quoted, so that it is never read as a number."""
     if isinstance(value, Mapping):
         return {key: quoted(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

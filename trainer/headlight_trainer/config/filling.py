@@ -95,7 +95,7 @@ class _Filler:
         return validated(document).settings_of(behavior.name)
 
     def _list_saved_behaviors(self) -> None:
-        """Each has saved values of its own, so it cannot share default_settings."""
+        """List each saved behavior under `behaviors`, so that it can keep its own values."""
         document, defaults = self.document, self.document.get(_DEFAULTS)
         origins = {p[1:]: at for p, at in document.origins.items() if p[:1] == _DEFAULTS}
         for *above, name in self.saved.behavior_paths():

@@ -23,7 +23,7 @@ _KINDS_BY_NAME = TypeAdapter[Any](dict[Annotated[str, BeforeValidator(str)], Obs
 
 
 def _one_kind_or_several(value: Any, _: Any) -> Any:
-    """A plain union would report a wrong kind once for each of its members."""
+    """Validate one kind or a dict of them. A union would report each mistake twice."""
     return (_KINDS_BY_NAME if isinstance(value, dict) else _KIND_OF_ALL).validate_python(value)
 
 

@@ -12,7 +12,7 @@ from headlight_trainer.utils.plugins import PASSED_NAMES, passed_object
 
 
 def _typed(value: Any) -> Any:
-    """No schema says what these values are, so their spelling does. Quotes keep text as text."""
+    """Convert free-form arguments to bools and numbers by their spelling, unless quoted."""
     if id(value) in PASSED_NAMES:
         return value
     if isinstance(value, dict):
@@ -33,7 +33,7 @@ def _typed(value: Any) -> Any:
 
 
 def _named(value: Any) -> Any:
-    """An object that Python passed is written as its name."""
+    """Replace each object that was passed from Python by its name."""
     if id(value) in PASSED_NAMES:
         return PASSED_NAMES[id(value)]
     if isinstance(value, dict):

@@ -156,7 +156,7 @@ class Request:
         return any(self._written.get((key,)) for key in ("behaviors", "default_settings"))
 
     def _settle_env(self, document: Document) -> None:
-        """The Unity Editor is written as no environment at all."""
+        """Turn `--env editor` into an env_path of None, as in ML-Agents."""
         if document.get(_ENV_PATH) != EDITOR:
             return
         settings = document.values["env_settings"]
@@ -184,7 +184,7 @@ class Request:
 
 
 def _override(document: Document, path: tuple[str, ...], value: Any, flag: str) -> None:
-    """Change one key and nothing else, though in a file, naming a signal drops the default one."""
+    """Set one key. Unlike in a file, naming a reward signal does not drop `extrinsic`."""
     depth = 2 if path[0] == "behaviors" else 1
     signals = (*path[:depth], "reward_signals")
     if path[: depth + 1] == signals and not document.get(signals):

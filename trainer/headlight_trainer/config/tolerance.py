@@ -1,4 +1,4 @@
-"""Keys that the config types do not have, and that are still no mistake.
+"""Unknown config keys that are accepted.
 
 These are American spellings of our keys, keys of earlier releases, and the stray keys that
 mlagents-learn lets through.
@@ -26,7 +26,7 @@ _OBSOLETE = {
 
 
 def tolerate(document: Document, path: KeyPath, section_keys: list[str]) -> bool:
-    """Respell the unknown key at `path`, or drop it with a warning. Say whether it was."""
+    """Respell the unknown key at `path` or drop it with a warning, or else return False."""
     key, section = str(path[-1]), document.get(path[:-1])
     if not (isinstance(section, dict) and key in section):
         return False

@@ -1,4 +1,4 @@
-"""What some steps add to a behavior's counts. Ranks exchange these, and so count alike."""
+"""Counts of steps and episodes. Ranks exchange these, so that all have the same totals."""
 
 from dataclasses import dataclass, field
 

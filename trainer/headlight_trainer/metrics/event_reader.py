@@ -79,7 +79,7 @@ def joined_curves(files: Sequence[EventReader]) -> dict[str, Curve]:
 
 
 def _replaces_from(file: EventReader, tag: str) -> float:
-    """Other programs do not mark a resume, so their first point tells it."""
+    """Return the step from which a file replaces earlier ones: its mark, or its first point."""
     if file.resumed_at is not None:
         return file.resumed_at
     return file.curves[tag][0][0] if tag in file.curves else math.inf

@@ -80,7 +80,7 @@ class Clip:
         return gif_of(frames, enlarged=False) if frames else None
 
     def _keep(self, steps: Steps, entry: int) -> None:
-        """Frames are copied as they are, and on their own device, since few are ever shown."""
+        """Copy an entry's frames on their own device, unconverted, since few are ever shown."""
         frames = (shrunk(steps.obs[i][entry], _MAX_SIDE) for i in self._cameras)
         self._newest = [library_of(frame).asarray(frame, copy=True) for frame in frames]
         self._frames.append(self._newest[:_MAX_CAMERAS])

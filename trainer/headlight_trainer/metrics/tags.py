@@ -20,5 +20,5 @@ RESERVED = frozenset(
 
 
 def beside(name: str, taken: Container[str] = RESERVED) -> str:
-    """Return the tag for a value that the user named. It is none of those that are `taken`."""
+    """Return a user's name for a value as a tag, under Stats/ if the name is `taken`."""
     return f"Stats/{name}" if name in taken else name

@@ -20,7 +20,7 @@ from headlight_trainer.utils.files import append_to
 
 
 def use_native_checksums() -> None:
-    """Spare TensorBoard its checksum in pure Python, which takes 0.1 s for each megabyte."""
+    """Replace TensorBoard's pure-Python checksum, which takes 0.1 s for each megabyte."""
     pywrap_tensorflow.crc32c = google_crc32c.value
 
 

@@ -10,7 +10,7 @@ from headlight_trainer.models.layers import LayerNorm, dense
 HEADS = 4
 ENTITY_WIDTH = 128
 ABSENT_SCORE = -1e6
-LEAST_PRESENT = 0.01  # an entity whose squares sum to less is padding
+MIN_PRESENT = 0.01  # an entity whose squares sum to less is padding
 
 
 def embedding(inputs: int, width: int) -> nn.Linear:
@@ -64,5 +64,5 @@ class EntityAttention(nn.Module):
             # The same as joining it to every entity, but computed once.
             shifts = self.own(own)[:, None].chunk(len(buffers), dim=2)
             embedded = [part + shift for part, shift in zip(embedded, shifts, strict=True)]
-        present = torch.cat([b.detach().square().sum(2) >= LEAST_PRESENT for b in buffers], dim=1)
+        present = torch.cat([b.detach().square().sum(2) >= MIN_PRESENT for b in buffers], dim=1)
         return self.pooling(nn.functional.silu(torch.cat(embedded, dim=1)), present)

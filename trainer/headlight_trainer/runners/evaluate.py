@@ -235,7 +235,7 @@ def _with_a_window(config: RunConfig) -> RunConfig:
 
 
 def _lessons_of(source: PolicySource, config: RunConfig) -> Curriculum:
-    """The lessons that the source had reached. A model does not know, so its run's status says."""
+    """Return the curriculum at the saved lessons, which for ONNX are in its run's status."""
     curriculum = Curriculum(config, source.checkpoints, lambda _: None)
     if isinstance(source, OnnxSource) and source.configuration:
         curriculum.load_state_dict(status_numbers(source.configuration.parent, "lesson_num"))

@@ -46,7 +46,7 @@ def export(run: str, out: Path | None, unity_package: str | None, console: Conso
 
 
 def _place_in_run(saved: SavedRun, behavior: str, console: Console) -> Path:
-    """The run's model, if it is missing or is this checkpoint's. Else beside the checkpoint."""
+    """Return BEHAVIOR.onnx if it is missing or this is the latest; else a path by the .pt."""
     checkpoint = saved.checkpoints[behavior]
     assert checkpoint.path
     model = path = saved.path / f"{behavior}.onnx"

@@ -6,9 +6,7 @@ from pathlib import Path
 
 import torch
 
-from headlight_trainer.checkpoints.checkpoint import (
-    Checkpoint,
-)
+from headlight_trainer.checkpoints.checkpoint import Checkpoint
 from headlight_trainer.checkpoints.first_weights import FirstWeights
 from headlight_trainer.checkpoints.run_folder import RunFolder
 from headlight_trainer.compute.group import ALONE, LocalGroup

@@ -92,7 +92,7 @@ class Callback:
         """A checkpoint has been written."""
 
     def on_turn(self, run: "Run") -> None:
-        """The players have been answered once more. This is frequent, so keep it quick."""
+        """Actions have been sent to the players. This is frequent, so keep it quick."""
 
     def on_tick(self, run: "Run") -> None:
         """Called a few times a second, in the middle of an update too."""

@@ -43,7 +43,7 @@ class TrainerController:
 
     @property
     def finished(self) -> bool:
-        """Behaviors that were met before a resume count, even if they have not come back yet."""
+        """Whether all behaviors are done, including saved ones that have not appeared yet."""
         if not self.trainers or not all(trainer.finished for trainer in self):
             return False
         awaited = {name: self.saved_steps[name] for name in self._setup.awaited}
@@ -51,7 +51,7 @@ class TrainerController:
 
     @property
     def progress(self) -> float:
-        """How far the behavior with the most left to do has come, from 0 to 1."""
+        """The smallest step / max_steps of any behavior."""
         return min((each.step / each.settings.max_steps for each in self), default=0.0)
 
     def stop(self) -> None:
@@ -66,7 +66,7 @@ class TrainerController:
         return list(self._setup.awaited) if is_idle and not self.finished else []
 
     def decide(self, polled: PollResult, workers: int) -> list[tuple[Steps, Actions]]:
-        """Each policy takes all of its ready agents at once."""
+        """Return the actions of all ready agents, with one batch for each policy."""
         if polled.steps and not self.trainers:
             self._setup.refuse_another_environment(steps.spec for steps in polled.steps)
         for steps in polled.steps:
@@ -88,7 +88,7 @@ class TrainerController:
         return [reply for player, batch in batches.items() for reply in player.decide(batch)]
 
     def new_command(self) -> EnvCommand | None:
-        """For the players, when a lesson or a team's turn has ended."""
+        """Return a command for the players if a lesson or a team's turn has ended."""
         command = self.curriculum.take_command()
         return self.curriculum.command(reset=True) if self._self_play.advance() else command
 

@@ -77,7 +77,7 @@ class OpponentPool:
         self._policy.load_state_dict(weights)
 
     def results(self, steps: Steps) -> list[float]:
-        """1, 0.5 or 0 for each of the learning team's games that has really ended."""
+        """Return 1 (win), 0.5 or 0 for each game of the learning team that has terminated."""
         over, ended = steps.terminated[: steps.ended], steps.ended
         if steps.groups:
             if (needed := int(steps.agent.max()) + 1) > len(self._open_groups):

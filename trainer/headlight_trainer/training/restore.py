@@ -57,7 +57,7 @@ def restore(
 
 
 def _means_the_same(saved: BehaviorSpec, now: BehaviorSpec) -> bool:
-    """Sensors may be renamed or compressed otherwise, but may not trade places."""
+    """Whether the specs differ only in their sensors' names or compression, and not in order."""
     before, after = (
         replace(spec, sensors=tuple(replace(s, dtype="float32") for s in spec.sensors))
         for spec in (saved, now)

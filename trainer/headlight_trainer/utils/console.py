@@ -65,7 +65,7 @@ class Console:
             self.warn(text)
 
     def show_live(self, content: "RenderableType") -> None:
-        """Replace what stands below the messages."""
+        """Update the live display below the messages."""
         import rich.console
         from rich.live import Live
 

@@ -30,7 +30,7 @@ def choose_spinning(players: float = math.inf) -> None:
 
 
 def _allotted_cores() -> float:
-    """A sweep gives each of its runs a share."""
+    """Return the cores in HEADLIGHT_CORES, which a sweep sets for each run, or infinity."""
     text = os.environ.get(CORES_VARIABLE) or "inf"
     try:
         cores = float(text)

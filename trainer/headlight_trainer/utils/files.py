@@ -21,14 +21,14 @@ _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EINVAL, errno.EPERM, errno.EX
 
 
 class _Sequential(io.FileIO):
-    """zipfile goes back to fill in headers, unless it is told that it cannot."""
+    """A file that reports no seeking, so that zipfile does not go back to fill in headers."""
 
     def seekable(self) -> bool:
         return False
 
 
 class Owner(Protocol):
-    """Answers for a folder, and is told before any file in it changes."""
+    """Tracks a folder's files, and is told before any of them changes."""
 
     path: Path
 
@@ -85,7 +85,7 @@ def lock_folder(path: Path, *, wait: bool = False, flag: str | None = None) -> i
 
 
 def partial_of(path: Path) -> Path:
-    """Where a file stands while it is being written."""
+    """Return the temporary name that a file has while it is being written."""
     return path.with_name(f".{path.name}.partial")
 
 
@@ -157,7 +157,7 @@ def move(source: Path, target: Path) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """Keep a file under a second name. A link will do, since files are replaced and not edited."""
+    """Back up a file. A hard link is enough, since files are replaced and never edited."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(OSError):
         target.hardlink_to(source)

@@ -7,7 +7,7 @@ from torch import nn
 from headlight_trainer.models.attention import (
     ABSENT_SCORE,
     HEADS,
-    LEAST_PRESENT,
+    MIN_PRESENT,
     EntityAttention,
     SetPooling,
 )
@@ -41,7 +41,7 @@ def emit_attention(
             part = graph.op("Add", part, graph.reshape(shift, -1, 1, width))
         embedded.append(part)
         squares = graph.op("ReduceSum", graph.op("Mul", x, x), axes=[2], keepdims=0)
-        absent.append(graph.op("Cast", graph.op("Less", squares, LEAST_PRESENT), to=FLOAT))
+        absent.append(graph.op("Cast", graph.op("Less", squares, MIN_PRESENT), to=FLOAT))
     members = emit(nn.SiLU(), graph, graph.reshape(graph.join(embedded), -1, width))
     total = sum(count for _, count in buffers)
     return _pool(attention.pooling, graph, members, graph.join(absent), total)

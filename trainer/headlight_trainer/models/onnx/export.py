@@ -146,7 +146,7 @@ def _continuous(head: nn.Module, graph: Graph, features: str, is_greedy: bool) -
     std: Value
     if isinstance(head, SquashedGaussianHead) and head.gaussian is not None:
         both, size = emit(head.gaussian, graph, features), head.gaussian.out_features // 2
-        mean, (least, most) = graph.slice(both, 0, size), LOG_STD_RANGE
+        mean, (low, high) = graph.slice(both, 0, size), LOG_STD_RANGE
     elif isinstance(head, PolicyHead) and head.mean is not None:
         mean = emit(head.mean, graph, features)
     else:
@@ -165,7 +165,7 @@ def _continuous(head: nn.Module, graph: Graph, features: str, is_greedy: bool) -
     if isinstance(head, PolicyHead) and head.log_std is not None:
         std = head.log_std.exp()
     else:
-        log_std = graph.op("Clip", graph.slice(both, size, 2 * size), min=least, max=most)
+        log_std = graph.op("Clip", graph.slice(both, size, 2 * size), min=low, max=high)
         std = graph.op("Exp", log_std)
     noise = graph.op("Mul", graph.op("RandomNormalLike", mean), std)
     return for_environment(graph.op("Add", mean, noise)), likeliest
@@ -196,9 +196,9 @@ def _over_temperature(head: QHead, graph: Graph, values: str, masks: str) -> str
     shares = op("Div", masks, op("Clip", branch_sums(masks), min=1.0, max=float(max(sizes))))
     centered = op("Sub", values, branch_sums(op("Mul", shares, values)))
     squares = op("ReduceSum", op("Mul", shares, op("Mul", centered, centered)), axes=[1])
-    most = op("Mul", op("Sqrt", squares), TEMPERATURE_PER_DEVIATION / len(sizes) ** 0.5)
-    least = min(_MIN_TEMPERATURE, head.temperature)
-    return op("Div", centered, op("Clip", most, min=least, max=head.temperature))
+    ceiling = op("Mul", op("Sqrt", squares), TEMPERATURE_PER_DEVIATION / len(sizes) ** 0.5)
+    floor = min(_MIN_TEMPERATURE, head.temperature)
+    return op("Div", centered, op("Clip", ceiling, min=floor, max=head.temperature))
 
 
 def _discrete(

@@ -231,7 +231,7 @@ class PeriodicEvaluation(Callback):
         return f"evaluation {'-' * self._settings.minimize}{self._settings.metric} ({digest:08x})"
 
     def _start_process(self, run: Run) -> None:
-        """It draws on the run's own display, since a GPU may allow only one X server."""
+        """Start the worker on the run's own display, since a GPU may allow only one X server."""
         display, (ours, theirs) = run.env_manager.displays[0], socket.socketpair()
         command = [sys.executable, "-P", "-m", worker.__name__]
         with theirs:

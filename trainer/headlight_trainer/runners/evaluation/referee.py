@@ -122,7 +122,7 @@ class Referee:
         return found[: self._wanted]
 
     def scores(self, behavior: str) -> Scores:
-        """An episode that lacks a sum or a success has 0 for it."""
+        """Return a behavior's scores. A summed stat or a success that is missing counts as 0."""
         episodes, info = self.episodes(behavior), {}
         for tag, stat in sorted({t: s for e in episodes for t, s in e.stats.items()}.items()):
             zero = stat._replace(value=0.0)
@@ -185,7 +185,7 @@ class Referee:
         return episodes
 
     def _start(self, game: Game, behavior: str, key: int) -> Episode | None:
-        """A game scores its share, and every episode that starts before any has ended."""
+        """Begin to score an episode, unless the game has its share and one has ended."""
         self.generators[key] = np.random.default_rng([game.seed, game.starts])
         game.starts += 1
         limit = self._max_per_game if game.open == len(game.episodes) else game.share
@@ -203,7 +203,7 @@ class Referee:
         episode.game.open -= 1
 
     def _credit(self, worker: int, stats: list[Stat], ended: dict[int, Episode | None]) -> None:
-        """Unity's stats name no agent. They go to the episodes that end with them, or to all."""
+        """Add stats to episodes. Unity's name no agent, so go to those that end, or to all."""
         by_tag = defaultdict(list)
         for stat in stats:
             if stat.tag in (EPISODE_STARTED, GAME_OVER) or not stat.is_finite():
