@@ -169,6 +169,10 @@ class Algorithm(AlgorithmTraits):
     def warm_up_critic(self) -> None:
         """Called when a trained policy was loaded, but its critic starts afresh."""
 
+    def start_from_clone(self) -> None:
+        """Called when the policy has been cloned, and has had no update yet."""
+        self.warm_up_critic()
+
     def save_experience(self, folder: Path) -> None:
         """On-policy experience is stale by the time of a resume, and is not kept."""
 

@@ -91,6 +91,9 @@ class DQN(DqnTraits, ValueLearning):
             metrics[f"Policy/{name.title()} Reward"] = batch.mean(reward)
         return loss, metrics
 
+    def start_from_clone(self) -> None:
+        self.exploration.progress = 1.0  # random actions would hide what was cloned
+
     def advance_to(self, step: int) -> None:
         hyper, exploration = self.hyper, self.exploration
         length = hyper.exploration_steps or hyper.exploration_fraction * self.settings.max_steps

@@ -7,13 +7,14 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from headlight_trainer.algorithms.base import Algorithm, AlgorithmContext, Metrics
-from headlight_trainer.algorithms.functional import n_step_return, risen_gamma
+from headlight_trainer.algorithms.functional import gae, n_step_return, risen_gamma
+from headlight_trainer.algorithms.hindsight import Hindsight
 from headlight_trainer.algorithms.random_shift import RandomShift
 from headlight_trainer.compute.transfer import Tensors
 from headlight_trainer.config.algorithms import OffPolicyTraits
@@ -21,7 +22,11 @@ from headlight_trainer.models.batch import Batch
 from headlight_trainer.storage.memory_budget import compresses_frames, is_memory_full
 from headlight_trainer.storage.minibatches import NEXT, WEIGHT, gather_following, gather_transitions
 from headlight_trainer.storage.replay_buffer import ReplayBuffer
+from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
 from headlight_trainer.utils.files import atomic_file
+
+if TYPE_CHECKING:
+    from headlight_trainer.envs.python.goals import GoalTask
 
 REPLAY_FILE = "last_replay_buffer.npz"
 
@@ -39,6 +44,7 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
     buffer_class = ReplayBuffer
     buffer: ReplayBuffer
     n_step = 1  # rewards that are summed before bootstrapping
+    _hindsight: Hindsight | None = None
 
     def __init__(self, context: AlgorithmContext) -> None:
         super().__init__(context)
@@ -48,6 +54,11 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
     def train_on(self, batch: Batch, lr: float) -> Mapping[str, Any]:
         """Take one gradient step on a minibatch, and return numbers or tensors to log, by tag."""
         raise self.missing("objectives(self), or train_on(self, batch, lr)")
+
+    def use_hindsight(self, task: "GoalTask") -> None:
+        """Give some steps of each minibatch a goal that their episode went on to achieve."""
+        self._hindsight = Hindsight(task, self.buffer, self.hyper.hindsight, self.reward_scale)
+        self.schedule.learner.gather_is_static = False
 
     @torch.no_grad()
     def gather(self, buffer: Any, first_rows: Tensor, is_padded: bool) -> Tensors:
@@ -59,18 +70,27 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
             return buffer.is_transition(rows)
 
         rows, mask = buffer.follow(tensors["rows"], self.n_step, is_summed)
+        hindsight = self._hindsight
+        if relabeled := hindsight and hindsight.relabel(tensors["rows"]):
+            mask[:, 1:] &= ~relabeled.is_chosen[:, None]  # the later actions pursued another goal
         spans = mask.sum(dim=1)
         next_rows = buffer.columns["next"].take(rows.gather(1, spans[:, None] - 1)[:, 0])
         next_rows = next_rows.clamp_min(0)
-        ends = buffer.columns["terminal"].take(next_rows) & self.stops_at_ends[:, None]
-        reward, discount = n_step_return(self._rewards(rows), mask, ends, self.gammas)
+        earned = buffer.columns["reward"].take(rows)
+        terminal = buffer.columns["terminal"].take(next_rows)
+        if relabeled:
+            earned[:, 0] = relabeled.reward.where(relabeled.is_chosen, earned[:, 0])
+            terminal = relabeled.terminal.where(relabeled.is_chosen, terminal)
+        ends = terminal & self.stops_at_ends[:, None]
+        reward, discount = n_step_return(self._rewards(rows, earned), mask, ends, self.gammas)
         tensors |= {"reward": reward, "discount": discount}
         tensors |= buffer.take(next_rows, "action_mask", prefix=NEXT)
         if buffer.priorities:
             tensors["importance"] = buffer.priorities.importance(tensors["first_rows"])
         if buffer.memory_size:
             return tensors | gather_following(buffer, tensors, first_rows, spans)
-        return tensors | buffer.observations(next_rows, NEXT)
+        tensors |= buffer.observations(next_rows, NEXT)
+        return hindsight.with_goals(tensors, relabeled) if hindsight and relabeled else tensors
 
     def write_back(self, tensors: Tensors) -> None:
         if self.buffer.priorities and "error" in tensors:
@@ -102,9 +122,20 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
             return f"{folder / REPLAY_FILE} is missing or damaged, so the replay starts empty."
         return f"The replay resumes with {self.buffer.transitions:,} steps."
 
-    def _rewards(self, rows: Tensor) -> Tensor:
+    def fill_replay(self, recorded: RolloutBuffer, clips_rewards: bool) -> int:
+        """Put recordings in the empty replay, and return how many steps it then holds."""
+        self.buffer.fill(recorded)
+        rewards, following = self.buffer["reward"], self.buffer["next"]
+        if clips_rewards:
+            rewards.clamp_(-1, 1)
+        if self.reward_scale:
+            decay = (following != NONE) * self.gammas[self.signal_names.index("extrinsic")]
+            self.reward_scale.cover(rewards, gae(rewards, decay, following, len(rewards)))
+        return int((following != NONE).sum())
+
+    def _rewards(self, rows: Tensor, earned: Tensor) -> Tensor:
         """[S, N, n] what each signal pays for these rows. A learned one pays as it stands now."""
-        paid = {"extrinsic": self.scale(self.buffer.columns["reward"].take(rows))}
+        paid = {"extrinsic": self.scale(earned)}
         if self.signals:
             batch = Batch(gather_transitions(self.buffer, rows.flatten()), self.policy)
             paid |= {name: each.rewards(batch).view_as(rows) for name, each in self.signals.items()}

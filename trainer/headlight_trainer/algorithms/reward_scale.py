@@ -31,6 +31,7 @@ class RewardScale:
         self, gamma: float, normalizes: bool, has_bins: bool, device: torch.device
     ) -> None:
         self.divisor = torch.ones((), device=device)
+        self.horizon = 1 / max(1 - gamma, 1e-3)  # the return of a reward of 1 at every step
         self._gamma, self._normalizes, self._has_bins = gamma, normalizes, has_bins
         self._open: Any = np.zeros((0, 2))  # by agent key: discounted sums of rewards and of ones
         self._statistics: Any = np.zeros(len(_STATISTICS))
@@ -59,7 +60,7 @@ class RewardScale:
         floor = cast(abs(reward), "float64") * (self._normalizes / _MAX_REWARD)
         if self._has_bins:
             # Values go on past a time limit, at the episode's mean reward.
-            share = (sums[:ended, 1] * max(1 - self._gamma, 1e-3)).clip(1e-3, 1)
+            share = (sums[:ended, 1] / self.horizon).clip(1e-3, 1)
             values = abs(returns) / _MAX_RETURN
             values[:ended] /= xp.where(steps.terminated[:ended], 1.0, share)
             floor = xp.maximum(floor, values)
@@ -71,6 +72,16 @@ class RewardScale:
         before = beside(self._statistics, measured)
         self._statistics = before + measured
         self._statistics[3] = xp.maximum(before[3], measured[3])
+
+    def cover(self, rewards: Any, values: Any) -> None:
+        """Make room for rewards and returns that are learned from, though no agent earned them."""
+        floor = max(
+            float(abs(rewards).max()) * self._normalizes / _MAX_REWARD,
+            float(abs(values).max()) * self._has_bins / _MAX_RETURN,
+        )
+        if floor > self._statistics[3]:
+            self._statistics[3] = floor
+            self.refresh()
 
     def refresh(self) -> None:
         """Bring `divisor` up to date with the statistics."""

@@ -20,6 +20,7 @@ from headlight_trainer.models.value_bins import ValueBins
 _DISCRETE_ENTROPY_FRACTION = 0.2  # of a branch's greatest entropy, as its target
 _BIN_UNIT = 0.1  # finer than DQN's, since the policy follows small differences in value
 _MIN_TEMPERATURE = 1e-6
+_MAX_CLONED_COEFFICIENT = 0.01
 _STATE = "critic_memory"
 
 
@@ -73,6 +74,11 @@ class SAC(SacTraits, ValueLearning):
     def warm_up_critic(self) -> None:
         """Random critics would wreck the actor, so it waits until their targets have caught up."""
         self.schedule.learner.objectives["actor"].start = round(5 / max(self.hyper.tau, 1e-3))
+
+    def start_from_clone(self) -> None:
+        """A large entropy bonus would turn the cloned actions back into noise."""
+        super().start_from_clone()
+        self.entropy_coefficients[0].data.clamp_max_(math.log(_MAX_CLONED_COEFFICIENT))
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         """Return the two critics' errors, and tensors to log, by tag."""

@@ -40,7 +40,7 @@ class BehaviorSettings(Section):
     reward_signals: RewardSignals = doc(
         RewardSignals(), "What is maximized. Naming any signal replaces the default, extrinsic."
     )
-    behavioral_cloning: CloningSettings | None = doc(None, "Imitate recordings after each update.")
+    behavioral_cloning: CloningSettings | None = doc(None, "Fit the policy to recordings.")
     self_play: SelfPlaySettings | None = doc(None, "One team learns, against earlier policies.")
     normalize_reward: bool = doc(
         False,
@@ -97,6 +97,9 @@ class BehaviorSettings(Section):
             raise ValueError(
                 f"has {self.extras[0]}, which needs {able} instead of {self.trainer_type}"
             )
+        cloning = self.behavioral_cloning
+        if cloning and cloning.fill_replay and self.traits.on_policy:
+            raise ValueError(f"has fill_replay, but {self.trainer_type} has no replay; remove it")
         return self
 
     @model_validator(mode="after")

@@ -109,6 +109,11 @@ class ReplaySettings(Hyperparameters):
     reward_signal_steps_per_update: Positive | None = doc(
         None, "Steps per gradient step of learned reward signals; steps_per_update if unset."
     )
+    hindsight: Fraction = doc(
+        0.8,
+        "In an environment with goals, the share of a minibatch that gets a goal which its episode "
+        "went on to achieve.",
+    )
     compress_replay: bool = doc(False, "Keep camera frames in the replay compressed, without loss.")
     save_replay_buffer: bool = doc(False, "Save the replay with checkpoints, for --resume.")
 

@@ -86,5 +86,15 @@ class CloningSettings(Section):
     steps: Natural = doc(0, "Steps over which cloning fades out; 0 keeps it on.")
     strength: NonNegative = doc(1.0, "Cloning's learning rate, as a multiple of the trainer's.")
     samples_per_update: Natural = doc(0, "Recorded steps in each pass; 0 takes them all.")
-    num_epoch: Count | None = doc(None, "Passes after each update; 3 if unset.")
+    num_epoch: Count | None = doc(
+        None,
+        "Passes after each update. If unset, 3, and in a Python environment no more gradient steps "
+        "than the update took.",
+    )
     batch_size: Count | None = doc(None, "Steps in one gradient step; the trainer's if unset.")
+    pretrain_steps: Natural | None = doc(
+        None,
+        "Gradient steps of cloning before the first step. If unset, a new policy in a Python "
+        "environment gets 30 passes, within 2,000 to 50,000 gradient steps, and others get none.",
+    )
+    fill_replay: bool = doc(False, "Start the replay of SAC or DQN with the recorded steps.")

@@ -23,6 +23,10 @@ COUNTERPARTS = {
     "target_update_interval": f"{_HYPER}.target_sync_updates, which counts gradient steps",
     "exploration_initial_eps": f"{_HYPER}.exploration_initial",
     "exploration_final_eps": f"{_HYPER}.exploration_final",
+    **dict.fromkeys(
+        ("replay_buffer_class", "replay_buffer_kwargs", "n_sampled_goal"),
+        f"{_HYPER}.hindsight, which is on by default",
+    ),
     "log_std_init": f"{_HYPER}.init_std, which is no logarithm",
     "policy_kwargs": _NETWORK,
     "net_arch": f"{_NETWORK}.hidden_units, which takes a list",

@@ -14,7 +14,10 @@ CONFIGURATION = "configuration.yaml"
 # Keys of earlier releases that no longer exist. Stored settings lose them, and a config is warned.
 DELETED_KEYS: tuple[str, ...] = ("torch_settings.numpy_path",)
 # Newer keys whose default would change an older run, with the value that leaves it as it was.
-EARLIER_VALUES: dict[str, Any] = {"network_settings.critic_only": []}
+EARLIER_VALUES: dict[str, Any] = {
+    "network_settings.critic_only": [],
+    "hyperparameters.hindsight": 0.0,
+}
 
 
 def read_stored(file: Path) -> Document:

@@ -4,13 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import EnvCommand
 from headlight_trainer.envs.worker.channel import Game, WorkerChannel
 from headlight_trainer.envs.worker.step_writer import StepWriter
+
+if TYPE_CHECKING:
+    from headlight_trainer.config.run import RunConfig
+    from headlight_trainer.envs.python.goals import GoalTask
+    from headlight_trainer.utils.console import Console
 
 EnvironmentKind = Literal["build", "editor", "gym", "gym in the trainer"]
 
@@ -112,6 +117,10 @@ class EnvBackend(ABC):
     def is_kept(self) -> bool:
         """Whether the first look has left the environment open, for the run to go on with."""
         return False
+
+    def goal_task(self, config: "RunConfig", console: "Console") -> "GoalTask | None":
+        """What hindsight asks for rewards, if the environment has goals and the run uses it."""
+        return None
 
     def probed(self, run_once: RunOnce, keep: bool = False) -> "EnvBackend":
         """This backend, with what a first look shows. With `keep`, it may leave `is_kept`."""

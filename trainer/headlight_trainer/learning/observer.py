@@ -9,9 +9,11 @@ from headlight_trainer.compute.cuda_graphs import GraphedFunction
 from headlight_trainer.compute.transfer import Arrays, Tensors, on_device
 from headlight_trainer.envs.arrays import library_of
 from headlight_trainer.models.normalization import Moments, Preprocessor
+from headlight_trainer.storage.rollout_buffer import RolloutBuffer
 
 _ROWS_PER_UPDATE = 256  # updating at every step would cost more than acting
 _MIN_ROWS = 8  # among fewer, an outlier cannot be told from the rest
+_RECORDED_ROWS = 100_000
 
 
 class Observer:
@@ -23,6 +25,7 @@ class Observer:
     def __init__(
         self, inputs: Preprocessor, device: torch.device, updates_itself: bool = True
     ) -> None:
+        self.pooled: Sequence[int] = ()  # sensors whose values stand in for each other's
         self._normalizers = inputs.by_position
         self._device = device
         self._updates_itself = updates_itself
@@ -43,6 +46,13 @@ class Observer:
             # A graph takes a power of two of them, so that a few graphs serve.
             rows = 1 << (self._unseen_rows.bit_length() - 1) if self._graph.is_active else 0
             self._graph({name: values[-rows:] for name, values in self._take_unseen().items()})
+
+    def start_from(self, recorded: RolloutBuffer) -> None:
+        """Take in recordings, as so many rows that the first steps hardly move the moments."""
+        rows = torch.randint(recorded.size, (_ROWS_PER_UPDATE * 16,), device=self._device)
+        taken = {str(at): recorded.take(rows, f"obs_{at}")[f"obs_{at}"] for at in self._normalizers}
+        for at, (count, mean, squares) in self._measure(taken).items():
+            self.update({at: Moments(_RECORDED_ROWS, mean, squares * _RECORDED_ROWS / count)})
 
     def take_moments(self) -> dict[int, Moments]:
         """Return the moments of what was observed since the last call, on the CPU."""
@@ -71,6 +81,9 @@ class Observer:
     def _measure(self, batches: Tensors) -> dict[int, Moments]:
         moments = {}
         for at, normalizer in self._normalizers.items():
-            stack = len(normalizer.mean) // batches[str(at)].shape[1]  # whose frames are all alike
-            moments[at] = normalizer.measure(batches[str(at)].repeat(1, stack))
+            batch = batches[str(at)]
+            if at in self.pooled:
+                batch = torch.cat([batches[str(each)] for each in self.pooled])
+            stack = len(normalizer.mean) // batch.shape[1]  # whose frames are all alike
+            moments[at] = normalizer.measure(batch.repeat(1, stack))
         return moments

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -109,6 +109,14 @@ class Schedule:
     def update(self, step: int) -> Iterator[Metrics]:
         raise self.algorithm.missing("update(self, step)")
 
+    def pretrain(self, steps: int) -> Iterator[Metrics]:
+        """Clone before the first step, until `steps` gradient steps have been taken."""
+        assert self.cloning
+        yield from self._queue(self.cloning.pretrain(steps))
+        self.join()
+        for target in self.algorithm.targets():
+            target._replace(tau=1.0).follow()
+
     def join(self) -> None:
         """Have all later work on the device come after the gradient steps that are queued."""
         self.learner.graph.join()
@@ -134,7 +142,10 @@ class Schedule:
             yield {}
 
     def _clone(self, step: int) -> Iterator[Metrics]:
-        for result in self.cloning.steps(step) if self.cloning else ():
+        return self._queue(self.cloning.steps(step) if self.cloning else ())
+
+    def _queue(self, results: Iterable[Result]) -> Iterator[Metrics]:
+        for result in results:
             self._queued.append(result)
             yield {}
             yield from self._wait()

@@ -107,6 +107,7 @@ def train(
             if folder.resumes and (changes := list(changed_keys(folder, saved, config))):
                 console.say("\n  ".join(["Changed since the run was saved:", *changes]))
             curriculum.announce()
+            goal_task = env_manager.backend.goal_task(config, console)
             envs, placement = config.env_settings.num_envs, config.gym_settings.placement
             env_manager.start(envs, placement, curriculum.command())
             if not lockstep:  # where no timing may take threads away again
@@ -117,12 +118,14 @@ def train(
                 from headlight_trainer.runners.training_session import TrainingSession
 
             session = TrainingSession(config, folder, env_manager, console, stop, group, seed)
-            session.train(saved, first, curriculum, display)
+            session.train(saved, first, curriculum, display, goal_task)
         return folder.given
 
 
 def _load_torch(config: RunConfig, env_manager: EnvManager) -> None:
     """Make the training device the current one, so that a simulator's "cuda" is that GPU."""
+    if not config.env_settings.lockstep:
+        choose_spinning(0)  # a simulator has no workers
     with garbage_collection_paused():
         from headlight_trainer.compute.devices import choose_device
 

@@ -22,6 +22,7 @@ from headlight_trainer.training.best_model import BestModels
 from headlight_trainer.training.controller import TrainerController
 from headlight_trainer.training.curriculum import Curriculum
 from headlight_trainer.training.final_pictures import FinalPictures
+from headlight_trainer.training.head_start import HeadStart
 from headlight_trainer.training.live_server import LiveServer
 from headlight_trainer.training.logger_callback import Loggers
 from headlight_trainer.training.loop import run_loop
@@ -38,6 +39,7 @@ from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
     from headlight_trainer.distributed.process_group import ProcessGroup
+    from headlight_trainer.envs.python.goals import GoalTask
 
 _STOPPED = "Stopped. Continue with --resume."
 
@@ -60,6 +62,7 @@ class TrainingSession:
         first: FirstWeights | None,
         curriculum: Curriculum,
         display: DisplayChoice,
+        goal_task: "GoalTask | None",
     ) -> None:
         prepare_cpu()
         fast_paths.configure(self.config.torch_settings)
@@ -77,6 +80,10 @@ class TrainingSession:
             group or ALONE,
         )
         controller = TrainerController(setup)
+        if not config.checkpoint_settings.inference:
+            clips, is_stopped = config.gym_settings.clip_rewards, self.stop.__bool__
+            head_start = HeadStart(goal_task, curriculum, first, clips, console.say, is_stopped)
+            controller.admission_listeners.append(head_start)
         run = Run(config, folder, controller, self.env_manager, console, self.stop)
         if is_first_rank := not (group and group.rank.number):
             _add_callbacks(run)

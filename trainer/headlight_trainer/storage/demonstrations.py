@@ -22,6 +22,7 @@ def load_demonstrations(
     *,
     guess_actions: bool,
     needs_actions: bool = True,
+    needs_rewards: bool = False,
 ) -> RolloutBuffer:
     """Read the recordings at `demo_path` into a buffer, for the live behavior `spec`.
 
@@ -43,6 +44,11 @@ def load_demonstrations(
             )
         if needs_actions:
             _refuse_stray_actions(path, recording)
+        if needs_rewards and not np.isfinite(recording.reward).all():
+            raise HeadlightError(
+                f"{path} lacks rewards, which fill_replay needs. Save them as `rewards`, or "
+                "remove that key."
+            )
         _add(buffer, recording, guess_actions)
     if not buffer.transitions:
         raise HeadlightError(f"{demo_path} holds no step with a known action. Record for longer.")
@@ -81,13 +87,15 @@ def _add(buffer: RolloutBuffer, recording: Recording, guess_actions: bool) -> No
     np.put_along_axis(action_mask, discrete + offsets, True, axis=1)
     columns |= {"discrete": discrete, "continuous": recording.continuous}
     columns |= {"action_mask": action_mask, "terminal": recording.terminated}
+    columns["reward"] = np.roll(recording.reward, -1)
 
     # In the oldest files an episode's last record is also the next one's first.
     goes_on = ~ended[:-1] | (not recording.actions_were_late)
     if recording.lacks_last_actions and not guess_actions:
         goes_on &= ~ended[1:]
     columns["next"] = np.append(np.where(goes_on, rows[1:], NONE), NONE)
-    columns["prev"] = np.append(NONE, np.where(goes_on & ~ended[1:], rows[:-1], NONE))
+    has_past = goes_on & (~ended[1:] | recording.actions_were_late)
+    columns["prev"] = np.append(NONE, np.where(has_past, rows[:-1], NONE))
     starts = np.where(columns["prev"] == NONE, rows, 0)
     columns["episode_step"] = rows - np.maximum.accumulate(starts)
     start, buffer.size = buffer.size, buffer.size + len(rows)

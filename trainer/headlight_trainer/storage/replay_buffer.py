@@ -19,6 +19,7 @@ from headlight_trainer.storage.rollout_buffer import NONE, RolloutBuffer
 from headlight_xorg.errors import HeadlightError
 
 _MAX_MARGIN = 4096
+_ROWS_PER_COPY = 1024
 _BYTES_BETWEEN_CHECKS = 32 * 2**20
 
 
@@ -76,6 +77,10 @@ class ReplayBuffer(RolloutBuffer):
         if self._dropped:
             self._counts[1].fill_(self._dropped)
 
+    def published(self) -> int:
+        """Count the rows that were ever written and published. This reads from the device."""
+        return int(self._counts[0])
+
     def sample(self, count: int) -> Tensor:
         """Draw the first rows of `count` sequences.
 
@@ -98,7 +103,7 @@ class ReplayBuffer(RolloutBuffer):
 
     def save(self, file: BinaryIO) -> None:
         self.publish()
-        written = int(self._counts[0])
+        written = self.published()
         size = min(written, self.capacity)
         write_columns(file, self.columns, size, written, deflates=bool(self._compressed))
 
@@ -107,7 +112,19 @@ class ReplayBuffer(RolloutBuffer):
         new_row, self.size = read_columns(path, self.columns, self.capacity)
         for link in ("prev", "next"):
             self[link].copy_(new_row[self[link].cpu()])
-        self.written, self.transitions = self.size, int((self["next"] != NONE).sum())
+        self.transitions = int((self["next"] != NONE).sum())
+        self._admit_all()
+
+    def fill(self, recorded: RolloutBuffer) -> None:
+        """Start with recordings, in up to half of the rows. They do not count as `transitions`."""
+        self.size = min(recorded.size, self.capacity // 2)
+        for rows in self.all_rows().split(_ROWS_PER_COPY):
+            self.write(rows, **recorded.take(rows, *recorded.columns))
+        self["next"].masked_fill_(self["next"] >= self.size, NONE)
+        self._admit_all()
+
+    def _admit_all(self) -> None:
+        self.written = self.size
         self.publish()
         if self.priorities:
             self.priorities.admit(self.all_rows(), self.all_rows()[self["next"] != NONE])
@@ -127,7 +144,7 @@ class ReplayBuffer(RolloutBuffer):
     def _move_links(self, agents: Any) -> None:
         self.publish()
         if self.is_fed_tensors:
-            self.written = int(self._counts[0])
+            self.written = self.published()
         super()._move_links(agents)
 
     def _claim(self, steps: Steps) -> Any:

@@ -3,11 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import torch
 
 from headlight_trainer.algorithms.base import Metrics
+from headlight_trainer.algorithms.off_policy import OffPolicyAlgorithm
 from headlight_trainer.algorithms.reward_limit import RewardLimit
 from headlight_trainer.checkpoints.checkpoint import Checkpoint, Diverged
 from headlight_trainer.compute.group import ALONE, LocalGroup
@@ -16,6 +17,7 @@ from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.steps import Actions, Stat, Steps
+from headlight_trainer.learning.cloning import Cloning
 from headlight_trainer.learning.collector import Collector
 from headlight_trainer.learning.compiling import Compiler
 from headlight_trainer.learning.observer import Observer
@@ -27,6 +29,9 @@ from headlight_trainer.metrics.summary import Summary
 from headlight_trainer.models.normalization import Moments
 from headlight_trainer.utils.plugins import blaming, is_plugin_name
 from headlight_xorg.errors import HeadlightError
+
+if TYPE_CHECKING:
+    from headlight_trainer.envs.python.goals import GoalTask
 
 _ROWS_KEPT_WHEN_ONLY_ACTING = 1024
 
@@ -167,6 +172,23 @@ class BehaviorTrainer:
             self._count(report.episodes)
             self._observers[0].update(report.moments)
             self._is_stopped |= report.wants_to_stop
+
+    def use_hindsight(self, task: "GoalTask") -> None:
+        """Have an off-policy algorithm also learn from the goals that its episodes achieved."""
+        if isinstance(self.algorithm, OffPolicyAlgorithm):
+            self.algorithm.use_hindsight(task)
+            self._observers[0].pooled = task.sensors  # a fixed goal's moments would clip all others
+
+    def pretrain(self, cloning: Cloning, steps: int) -> Iterator[Metrics]:
+        """Clone until `steps` gradient steps have been taken, yielding after each."""
+        try:
+            self.schedule.review()
+            if not cloning.steps_taken:
+                self._observers[0].start_from(cloning.demonstrations)
+            with using_threads(self._threads):
+                yield from self.schedule.pretrain(steps)
+        except Exception as error:
+            self._explain(error)
 
     def learn(self, players_wait: Callable[[], bool] = bool) -> Iterator[None]:
         """Update if it is due, yielding often so that the caller can report or stop.

@@ -151,7 +151,7 @@ def test_cloning_predicts_held_out_actions(name):
     spec, cpu = read_recording(path).spec, torch.device("cpu")
     behavior = BehaviorTrainer(spec, BehaviorSettings.model_validate(settings), cpu, 0)
     cloning, policy = behavior.schedule.cloning, behavior.policy
-    buffer, split = cloning._buffer, int(0.8 * len(cloning._first_rows))
+    buffer, split = cloning.demonstrations, int(0.8 * len(cloning._first_rows))
     cloning._first_rows, held_out = cloning._first_rows.tensor_split([split])  # the last episodes
     cloning._batches = split // 128
     list(cloning.steps(0))

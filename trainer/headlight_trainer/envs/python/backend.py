@@ -31,6 +31,8 @@ from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
     from headlight_trainer.config.run import RunConfig
+    from headlight_trainer.envs.python.goals import GoalTask
+    from headlight_trainer.utils.console import Console
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,29 @@ class PythonBackend(EnvBackend):
         options = {**self.factory.options, "end_on_life_loss": False, "clip_rewards": False}
         factory = replace(self.factory, options=options, evaluates=True)
         return replace(self, factory=replace(factory, renders=renders, records=records))
+
+    def goal_task(self, config: "RunConfig", console: "Console") -> "GoalTask | None":
+        measured = self.measured
+        if not (measured and measured.has_goals) or config.checkpoint_settings.inference:
+            return None
+        from headlight_trainer.envs.python.goals import GoalTask
+
+        settings = config.settings_of(measured.specs[0].name)
+        if settings.traits.on_policy:
+            better = "sac" if measured.specs[0].continuous else "dqn"
+            console.say(
+                f"This task has goals. --trainer {better} would do better than "
+                f"{settings.trainer_type}, since hindsight lets it learn from goals that it missed."
+            )
+        if not getattr(settings.hyperparameters, "hindsight", 0):
+            return None
+        try:
+            if settings.network_settings.memory:
+                raise HeadlightError("a memory holds the goal that was really pursued")
+            return GoalTask(self.factory, measured)
+        except Exception as error:
+            console.warn(f"'{self.factory.name}' has goals, but gets no hindsight: {error}.")
+            return None
 
     def probed(self, run_once: RunOnce, keep: bool = False) -> Self:
         if (measured := first_look(self, run_once, keep)) is None:

@@ -12,6 +12,7 @@ from headlight_xorg.system.capacity import usable_cores, usable_memory_bytes
 CHEAP_STEP_S = 100e-6
 ENVIRONMENTS_MEMORY_SHARE = 0.5  # the rest is for the trainer and its experience
 EMULATOR_PACKAGES = ("ale_py", "envpool")  # whose batches are as good in several parts as in one
+GOALS = ("achieved_goal", "desired_goal")  # the keys of Gymnasium-Robotics' goal interface
 _WORKERS_PER_CORE = 2  # so that one steps while the other waits for its actions
 # With cores to spare, only the trainer's end of a message counts, so cheaper steps move out too.
 _MIN_CORES_TO_SPARE = 4
@@ -44,6 +45,10 @@ class Measurement(NamedTuple):
     @property
     def image_sides(self) -> list[int]:
         return [min(s.shape[:2]) for spec in self.specs for s in spec.sensors if s.is_image]
+
+    @property
+    def has_goals(self) -> bool:
+        return {s.name for spec in self.specs for s in spec.sensors} >= set(GOALS)
 
     def is_cheap(self, lockstep: bool) -> bool:
         """Whether a step costs less than a message. A run that must repeat goes by no timing."""

@@ -55,7 +55,9 @@ def read_recording(path: Path, package: str = "", float_image_order: str = "auto
         raise HeadlightError(f"Cannot read {path}: {error.strerror}.") from None
     except (DecodeError, IndexError, ValueError):
         if zipfile.is_zipfile(path):
-            raise HeadlightError(f"{path} is an archive. Give a .demo file.") from None
+            raise HeadlightError(
+                f"{path} is an archive. If numpy wrote it, name it *.npz."
+            ) from None
         cause = "it is cut off, damaged or not a .demo file"
     except HeadlightError as error:
         cause = str(error).rstrip(".")
