@@ -59,7 +59,7 @@ def train(
             group.warn = console.warn
 
         def agreed(value: _T) -> _T:
-            """What chance or a measurement decides must still be the same on every rank."""
+            """Return the first rank's value, for what chance or a measurement decides."""
             return group.broadcast(value) if group else value
 
         seed = asked.env_settings.seed
@@ -135,7 +135,7 @@ def _load_torch(config: RunConfig, env_manager: EnvManager) -> None:
 
 
 def _seed_after(seed: int, saved: dict[str, "Checkpoint"]) -> int:
-    """A resumed run must not play its first episodes again, and must still repeat."""
+    """Derive a resumed run's seed from its steps, so that it plays new episodes, repeatably."""
     steps = sum(checkpoint.step for checkpoint in saved.values())
     return zlib.crc32(f"{seed} {steps}".encode()) % 2**31 if steps else seed
 

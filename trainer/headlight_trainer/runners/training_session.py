@@ -1,7 +1,7 @@
 """Trains in environments that have been launched: puts a run together, runs it and ends it."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,8 @@ from headlight_trainer.compute import fast_paths
 from headlight_trainer.compute.devices import choose_device, prepare_cpu
 from headlight_trainer.compute.group import ALONE
 from headlight_trainer.config.run import RunConfig
+from headlight_trainer.distributed.coordinator import DistributedCoordinator
+from headlight_trainer.distributed.process_group import ProcessGroup
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
 from headlight_trainer.envs.worker.channel import EnvironmentEnded
 from headlight_trainer.training.behavior_setup import BehaviorSetup
@@ -31,14 +33,12 @@ from headlight_trainer.training.profiler_callback import Profiler
 from headlight_trainer.training.progress import ProgressDisplay
 from headlight_trainer.training.run import Run
 from headlight_trainer.training.run_logger import RunLogger
-from headlight_trainer.training.run_records import FolderWatch
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.plugins import make_plugin
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.errors import HeadlightError
 
 if TYPE_CHECKING:
-    from headlight_trainer.distributed.process_group import ProcessGroup
     from headlight_trainer.envs.python.goals import GoalTask
 
 _STOPPED = "Stopped. Continue with --resume."
@@ -53,7 +53,7 @@ class TrainingSession:
     env_manager: EnvManager
     console: Console
     stop: StopRequest
-    group: "ProcessGroup | None"
+    group: ProcessGroup | None
     seed: int  # of this stretch of the run, which after a resume is not the config's
 
     def train(
@@ -115,15 +115,11 @@ class TrainingSession:
         overlap = Overlap(controller, workers, not (self.group or lockstep), say)
         parts = (self.env_manager, controller, overlap, logger, self.stop)
         try:
-            with ExitStack() as stack:
-                if self.group:
-                    from headlight_trainer.distributed.coordinator import DistributedCoordinator
-
-                    coordinator = DistributedCoordinator(self.group, controller, self.stop, say)
-                    ranks = stack.enter_context(coordinator)
+            if self.group:
+                with DistributedCoordinator(self.group, controller, self.stop, say) as ranks:
                     run_loop(*parts, ranks.poll, ranks.wait_s)
-                else:
-                    run_loop(*parts)
+            else:
+                run_loop(*parts)
         except EnvironmentEnded as end:
             self.console.say(str(end))
             return True
@@ -149,7 +145,7 @@ class TrainingSession:
                 self.folder.files.undo()
 
     def _rescue(self, logger: RunLogger) -> None:
-        """Runs in another thread, when something keeps the loop from honoring a stop."""
+        """Save from the watchdog's thread, when the loop is stuck and cannot honor a stop."""
         try:
             logger.save_all()
             self.folder.files.commit()
@@ -175,12 +171,11 @@ class TrainingSession:
 
 
 def _add_callbacks(run: Run) -> None:
-    """In the order in which they end: what measures, what writes, what reports, the user's own."""
+    """Add the profiler, then what writes files, then what reports, and last the user's own."""
     config, add = run.config, run.callbacks.add
     profiler, progress = Profiler(), ProgressDisplay()
     add(profiler)
     if not config.checkpoint_settings.inference:
-        add(FolderWatch())
         best = BestModels()
         if config.eval_settings:
             from headlight_trainer.runners.evaluation.periodic import PeriodicEvaluation

@@ -64,6 +64,8 @@ class RunLogger:
         if self._begun_at is None or now - self._ticked_at < _TICK_S:
             return
         self._ticked_at = now
+        if self._saves:
+            self._run.folder.follow()  # it may have been renamed or deleted
         if now - self._begun_at > _UNDONE_WITHIN_S:
             self._run.folder.files.commit()
         self._run.callbacks.call("on_tick", self._run)

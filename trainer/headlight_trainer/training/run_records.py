@@ -6,17 +6,9 @@ from importlib.metadata import version
 from headlight_trainer.checkpoints.layout import STATUS, read_status
 from headlight_trainer.config.stored import CONFIGURATION
 from headlight_trainer.config.writing import to_yaml
-from headlight_trainer.training.callbacks import Callback
 from headlight_trainer.training.run import Run
 from headlight_trainer.utils.files import write_atomically
 from headlight_trainer.utils.passed import OBJECTS, table_for
-
-
-class FolderWatch(Callback):
-    """Notices soon when the run's folder is renamed or deleted."""
-
-    def on_tick(self, run: Run) -> None:
-        run.folder.follow()
 
 
 def write_configuration(run: Run) -> None:

@@ -182,8 +182,8 @@ class OnnxActor(Actor):
         if self.memory_size:
             feed[_MEMORY_IN] = memory.reshape(count, *model.shapes[_MEMORY_IN])
             names["memory"] = _MEMORY_OUT
-        for kind, size in (("continuous", self.spec.continuous), ("discrete", self.spec.branches)):
-            if size:  # the oldest models have one output for both kinds
+        for kind, has in (("continuous", self.spec.continuous), ("discrete", self.spec.branches)):
+            if has:  # the oldest models have one output for both kinds
                 names[kind] = f"{kind}_actions" if f"{kind}_actions" in model.outputs else "action"
         results = model.run(feed, list(names.values()))
         found = {role: results[name].reshape(count, -1) for role, name in names.items()}
