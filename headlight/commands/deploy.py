@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import secrets
 import select
 import shlex
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from docker import APIClient
 
 from headlight.deploy import image, tunnel
-from headlight.deploy.containers import SHM_SIZE
+from headlight.deploy.containers import RESULTS, SHM_SIZE
 from headlight.deploy.engine import connect
 from headlight.deploy.host import Host
 from headlight.deploy.job import plan, split_at_env_args
@@ -65,14 +66,8 @@ def _deploy(argv: Sequence[str]) -> None:
         shm_size=options.shm_size,
         variables=options.pass_env,
     )
-
-    def get_image(engine: APIClient, say: Say) -> str:
-        if options.image:
-            return image.pull(engine, options.image, say)
-        return image.build(engine, image.with_cuda_build(engine, arguments, job.hardware, say), say)
-
     console = Console(quiet=options.quiet)
-    state = launch(host, job, get_image, console, check=not options.no_preflight)
+    state = launch(host, job, options.image, arguments, console, check=not options.no_preflight)
     console.say(f"\nThe run '{job.run_id}' is {state}. It does not need this machine. Next:")
     run_id = ["--", job.run_id] if job.run_id.startswith("-") else [job.run_id]
     run = shlex.join([*host.arguments, *run_id])
@@ -134,13 +129,14 @@ def _fetch(engine: APIClient, options: argparse.Namespace, say: Say) -> None:
 
 
 def _tensorboard(engine: APIClient, options: argparse.Namespace, say: Say) -> None:
-    with tunnel.listen(options.port) as listener:
-        tunnel.serve(engine, image.newest(engine), tunnel.tensorboard(), listener, say)
+    tunnel.serve(engine, "TensorBoard", ["tensorboard", "--logdir", RESULTS], options.port, say)
 
 
 def _watch(engine: APIClient, options: argparse.Namespace, say: Say) -> None:
-    with tunnel.listen(options.port) as listener:
-        tunnel.serve(engine, image.newest(engine), tunnel.watch(options.run), listener, say)
+    command = ["headlight", "watch", f"--results-dir={RESULTS}"]
+    if options.run is not None:
+        command.append(str(run_path(RESULTS, options.run)))
+    tunnel.serve(engine, "The watch page", command, options.port, say, secrets.token_urlsafe())
 
 
 _ACTIONS: dict[str, tuple[Callable[[APIClient, argparse.Namespace, Say], None], str]] = {

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -18,30 +17,28 @@ _NEVER_SENT = ("__pycache__", ".git")
 
 @dataclass(frozen=True)
 class FileBlob:
-    """A file or some bytes to send, with the SHA-256 digest that the host knows them by."""
+    """A file to send, with the SHA-256 digest that the host knows it by."""
 
-    source: Path | bytes
+    source: Path
     digest: str
     size: int
 
     @classmethod
-    def of(cls, source: Path | bytes) -> Self:
-        with _opened(source) as file:
+    def of(cls, source: Path) -> Self:
+        with _reading(source), source.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-            size = file.seek(0, os.SEEK_END)
-        if isinstance(source, Path) and os.access(source, os.X_OK):
-            digest += EXECUTABLE
-        return cls(source, digest, size)
+            mode = EXECUTABLE if os.access(source, os.X_OK) else ""
+            return cls(source, digest + mode, file.tell())
 
     def chunks(self) -> Iterator[bytes]:
-        with _opened(self.source) as file:
+        with _reading(self.source), self.source.open("rb") as file:
             try:
                 yield from chunks(file, self.size)
             except EOFError:
                 raise self.changed() from None
 
     def changed(self) -> HeadlightError:
-        return HeadlightError(f"{self.source!s} changed while it was being sent. Run this again.")
+        return HeadlightError(f"{self.source} changed while it was being sent. Run this again.")
 
 
 def files_in(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -64,15 +61,6 @@ def digests(files: Mapping[str, FileBlob]) -> dict[str, str]:
 def fingerprint(*values: Any) -> str:
     """Return a short hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@contextlib.contextmanager
-def _opened(source: Path | bytes) -> Iterator[io.BytesIO | io.BufferedReader]:
-    if isinstance(source, bytes):
-        yield io.BytesIO(source)
-    else:
-        with _reading(source), source.open("rb") as file:
-            yield file
 
 
 @contextlib.contextmanager

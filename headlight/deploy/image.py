@@ -1,10 +1,12 @@
 """Builds the image on the host from this very package, or pulls one."""
 
+import gzip
+import hashlib
 import io
 import re
 import shlex
 import tarfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 import headlight
 import headlight_trainer
 import headlight_xorg
-from headlight.deploy.blobs import FileBlob, digests, files_in, fingerprint
+from headlight.deploy.blobs import files_in, fingerprint
 from headlight.deploy.containers import PROTOCOL, PROTOCOL_LABEL, Hardware
 from headlight.deploy.cuda import cuda_build_for
 from headlight_xorg.errors import HeadlightError
@@ -90,16 +92,19 @@ def _check_requirement(package: str) -> None:
         )
 
 
-def build(engine: APIClient, arguments: Mapping[str, str], say: Callable[[str], None]) -> str:
+def build(
+    engine: APIClient, arguments: Mapping[str, str], hardware: Hardware, say: Callable[[str], None]
+) -> str:
     """Build the image on the host unless it is there already, and return its tag."""
-    files = {name: FileBlob.of(path.read_bytes()) for name, path in context_files().items()}
-    tag = f"headlight:{fingerprint(digests(files), arguments)}"
+    arguments = _with_cuda_build(engine, arguments, hardware, say)
+    context = _context_archive()
+    tag = f"headlight:{fingerprint(hashlib.sha256(context).hexdigest(), arguments)}"
     if _inspect(engine, tag):
         say(f"{tag} is up to date")
         return tag
     say(f"building {tag}; the first build on a host downloads several GB")
     events = engine.build(
-        fileobj=_archive(files),
+        fileobj=io.BytesIO(gzip.compress(context)),
         custom_context=True,
         tag=tag,
         buildargs=dict(arguments),
@@ -115,7 +120,7 @@ def build(engine: APIClient, arguments: Mapping[str, str], say: Callable[[str], 
     return _checked(engine, tag)
 
 
-def with_cuda_build(
+def _with_cuda_build(
     engine: APIClient, arguments: Mapping[str, str], hardware: Hardware, say: Callable[[str], None]
 ) -> Mapping[str, str]:
     """Add the CUDA build that the host's GPUs need, or check the one that the user chose."""
@@ -171,15 +176,15 @@ def _checked(engine: APIClient, name: str) -> str:
     return name
 
 
-def _archive(files: Mapping[str, FileBlob]) -> io.BytesIO:
+def _context_archive() -> bytes:
+    """Return the build's files as a tar archive that depends only on their names and contents."""
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, blob in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = blob.size, 0o755 if name.endswith(".sh") else 0o644
-            archive.addfile(entry, io.BytesIO(b"".join(blob.chunks())))
-    buffer.seek(0)
-    return buffer
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, path in context_files().items():
+            entry, data = tarfile.TarInfo(name), path.read_bytes()
+            entry.size, entry.mode = len(data), 0o755 if name.endswith(".sh") else 0o644
+            archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
 
 
 def _follow(events: Iterable[dict[str, Any]], say: Callable[[str], None], failure: str) -> None:
@@ -190,14 +195,10 @@ def _follow(events: Iterable[dict[str, Any]], say: Callable[[str], None], failur
             raise HeadlightError(failure.format("\n".join([problem, *step_output[-15:]])))
         if event.get("status") == "Pull complete":
             say(f"pulled layer {event.get('id')}")
-        for line in _lines(event.get("stream", "")):
+        plain = re.sub(r"\x1b\[[\d;]*m", "", event.get("stream", ""))
+        for line in filter(str.strip, plain.splitlines()):
             if line.startswith("Step "):
                 say(line[:90])
                 step_output = []
             else:
                 step_output.append(line)
-
-
-def _lines(text: str) -> Iterator[str]:
-    plain = re.sub(r"\x1b\[[\d;]*m", "", text)
-    return (line for line in plain.splitlines() if line.strip())

@@ -10,6 +10,7 @@ from docker import APIClient
 from headlight.deploy.engine import connect, describe_host
 from headlight.deploy.helper import helper, remove_stale_helpers
 from headlight.deploy.host import Host
+from headlight.deploy.image import build, pull
 from headlight.deploy.inputs import files_of_run
 from headlight.deploy.job import Job
 from headlight.deploy.logs import start_and_follow
@@ -23,7 +24,6 @@ from headlight_xorg.preflight import report
 from headlight_xorg.preflight.check import Check
 
 Say = Callable[[str], None]
-ImageSource = Callable[[APIClient, Say], str]
 
 # The preflight's fixes name settings of Compose, for which deploy has flags.
 _DEPLOY_EQUIVALENTS = {
@@ -33,8 +33,13 @@ _DEPLOY_EQUIVALENTS = {
 }
 
 
-def launch(host: Host, job: Job, get_image: ImageSource, console: Console, *, check: bool) -> str:
-    """Take the job through every stage, and return the run's state."""
+def launch(
+    host: Host, job: Job, image: str | None, args: dict[str, str], console: Console, *, check: bool
+) -> str:
+    """Take the job through every stage, and return the run's state.
+
+    With no `image` to pull, one is built with the build arguments `args`.
+    """
 
     def detail(text: str) -> None:
         console.say(f"      {text}")
@@ -47,7 +52,7 @@ def launch(host: Host, job: Job, get_image: ImageSource, console: Console, *, ch
         remove_stale_helpers(engine)
 
         console.say("[2/5] Image")
-        image = get_image(engine, detail)
+        image = pull(engine, image, detail) if image else build(engine, args, job.hardware, detail)
         runs = all_runs(engine)
         earlier = runs.get(job.run_id)
         if earlier and job.resumes_on_host:

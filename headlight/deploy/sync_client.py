@@ -35,8 +35,8 @@ class FileSyncClient:
     def send(self, blobs: Sequence[FileBlob]) -> str:
         """Upload the files that the host lacks, and return a line on how much that was."""
         known = {blob.digest: blob for blob in blobs}
-        self._ask("missing", sizes={digest: blob.size for digest, blob in known.items()})
-        sizes = {digest: known[digest].size for digest in self._answer()}
+        missing = self._call("missing", sizes={digest: blob.size for digest, blob in known.items()})
+        sizes = {digest: known[digest].size for digest in missing}
         self._ask("upload", sizes=sizes)
         with _byte_bar(sum(sizes.values())) as advance:
             for digest in sizes:
@@ -49,16 +49,13 @@ class FileSyncClient:
         return f"sent {len(sizes)} of {len(known)} files, {amount}"
 
     def make_tree(self, tree: str, files: Mapping[str, FileBlob], in_use: list[str]) -> None:
-        self._ask("make_tree", tree=tree, files=digests(files), in_use=in_use)
-        self._answer()
+        self._call("make_tree", tree=tree, files=digests(files), in_use=in_use)
 
     def copy_run(self, run: str, files: Mapping[str, FileBlob]) -> None:
-        self._ask("copy_run", run=run, files=digests(files))
-        self._answer()
+        self._call("copy_run", run=run, files=digests(files))
 
     def listing(self, run: str) -> Listing:
-        self._ask("listing", run=run)
-        return {name: (size, changed) for name, (size, changed) in self._answer().items()}
+        return dict(self._call("listing", run=run))
 
     def fetch(self, run: str, folder: Path) -> str:
         """Download new and changed files. Nothing is deleted, on either side."""
@@ -71,8 +68,7 @@ class FileSyncClient:
         with _byte_bar(total) as advance:
             # Event files first: they are how a fetch that was cut off knows its own folder again.
             for name in sorted(wanted, key=lambda name: "tfevents" not in name):
-                self._ask("download", run=run, name=name)
-                if stamp := self._answer():
+                if stamp := self._call("download", run=run, name=name):
                     self._receive(folder / name, *stamp)
                 advance(listing[name][0])
         return f"fetched {len(wanted)} of {len(listing)} files, {decimal(total)}, into {folder}"
@@ -89,6 +85,10 @@ class FileSyncClient:
             yield from chunks(self._answers, size)
         except ConnectionError:
             raise EOFError from None  # or it would pass for a fault of the local disk
+
+    def _call(self, request: str, **arguments: Any) -> Any:
+        self._ask(request, **arguments)
+        return self._answer()
 
     def _ask(self, request: str, **arguments: Any) -> None:
         self._pipes.write(json.dumps([request, arguments]).encode() + b"\n")

@@ -5,19 +5,17 @@ the standard input and output of a `docker exec`.
 """
 
 import contextlib
-import secrets
 import socket
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from docker import APIClient
 from docker.errors import DockerException
 
-from headlight.deploy.containers import RESULTS, USER
+from headlight.deploy.containers import USER
 from headlight.deploy.engine import serving
 from headlight.deploy.helper import Pipes, helper
-from headlight_trainer.checkpoints.layout import run_path
+from headlight.deploy.image import newest
 from headlight_xorg.errors import HeadlightError
 
 _PORT = 6006  # inside the container
@@ -31,49 +29,18 @@ cat
 _RELAY = f"exec 3<>/dev/tcp/127.0.0.1/{_PORT}; cat <&0 >&3 & cat <&3 & wait -n; kill $(jobs -p)"
 
 
-@dataclass(frozen=True)
-class WebServer:
-    """A command that serves pages, and takes --host and --port."""
-
-    name: str
-    command: list[str]
-    query: str = ""  # that the first address needs
-    variables: dict[str, str] = field(default_factory=dict)
-
-
-def tensorboard() -> WebServer:
-    """Return TensorBoard, for all of the host's runs."""
-    return WebServer("TensorBoard", ["tensorboard", "--logdir", RESULTS])
-
-
-def watch(run_id: str | None) -> WebServer:
-    """Return `headlight watch`, for one run or for all, with a token of our own."""
-    command, token = ["headlight", "watch", f"--results-dir={RESULTS}"], secrets.token_urlsafe()
-    if run_id is not None:
-        command.append(str(run_path(RESULTS, run_id)))
-    return WebServer(
-        "The watch page", command, f"/?token={token}", {"HEADLIGHT_WATCH_TOKEN": token}
-    )
-
-
-def listen(port: int) -> socket.socket:
-    """Return a socket that listens on this machine's loopback."""
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except (OSError, OverflowError) as error:
-        raise HeadlightError(
-            f"Cannot listen on port {port}: {error}. Pass another --port."
-        ) from None
-
-
 def serve(
     engine: APIClient,
-    image: str,
-    server: WebServer,
-    listener: socket.socket,
+    name: str,
+    command: list[str],
+    port: int,
     say: Callable[[str], None],
+    token: str | None = None,
 ) -> None:
-    """Start the server on the host, and relay the listener's connections until interrupted."""
+    """Run a web server on the host, and relay this machine's `port` to it until interrupted.
+
+    `command` must take --host and --port. `token` is the one that `headlight watch` is to ask for.
+    """
     one_at_a_time = threading.Lock()  # which keeps within sshd's ten sessions
 
     def relay(browser: socket.socket) -> None:
@@ -87,24 +54,37 @@ def serve(
                     browser.sendall(data)
             browser.shutdown(socket.SHUT_RDWR)
 
-    with helper(
-        engine,
-        image,
-        [_SERVE, "bash", *server.command],
-        entrypoint=["bash", "-c"],
-        user=USER,
-        variables=server.variables,
-    ) as (container, output):
+    with (
+        _listen(port) as listener,
+        helper(
+            engine,
+            newest(engine),
+            [_SERVE, "bash", *command],
+            entrypoint=["bash", "-c"],
+            user=USER,
+            variables={"HEADLIGHT_WATCH_TOKEN": token} if token else {},
+        ) as (container, output),
+    ):
         if output.readline():
             with serving(listener, relay):
-                address = f"http://127.0.0.1:{listener.getsockname()[1]}{server.query}"
-                say(f"{server.name} is at {address} (Ctrl-C ends it)")
+                query = f"/?token={token}" if token else ""
+                address = f"http://127.0.0.1:{listener.getsockname()[1]}{query}"
+                say(f"{name} is at {address} (Ctrl-C ends it)")
                 output.readall()
     engine.ping()  # raises if it was the connection that ended
     raise HeadlightError(
-        f"{server.name} ended on the host:\n{output.errors[-500:].strip()}\n"
+        f"{name} ended on the host:\n{output.errors[-500:].strip()}\n"
         "Run this again. If the host's image lacks the command, deploy a run there first."
     )
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        raise HeadlightError(
+            f"Cannot listen on port {port}: {error}. Pass another --port."
+        ) from None
 
 
 def _pass_requests(browser: socket.socket, pipes: Pipes) -> None:
