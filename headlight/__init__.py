@@ -4,6 +4,8 @@ What this module exports is the public API. Each name is imported when it is fir
 `import headlight` does not wait for torch.
 """
 
+# ruff: noqa: F401  # The imports for type checkers are exported through _MODULE_OF
+
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -60,34 +62,7 @@ _MODULE_OF = {
     "SquashedGaussianHead": "models.heads",
     "QHead": "models.heads",
 }
-__all__ = [
-    "DQN",
-    "POCA",
-    "PPO",
-    "SAC",
-    "Algorithm",
-    "Backbone",
-    "Batch",
-    "Callback",
-    "HeadlightError",
-    "IncomingMessage",
-    "Logger",
-    "Objective",
-    "OffPolicyAlgorithm",
-    "OnPolicyAlgorithm",
-    "OutgoingMessage",
-    "PolicyHead",
-    "QHead",
-    "Run",
-    "SideChannel",
-    "SquashedGaussianHead",
-    "TrainedPolicy",
-    "evaluate",
-    "load",
-    "make_parallel",
-    "make_vec",
-    "train",
-]
+__all__ = ["HeadlightError", "evaluate", "train", *_MODULE_OF]
 
 
 def __getattr__(name: str) -> Any:

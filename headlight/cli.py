@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from types import ModuleType
 
-from headlight.examples import examples_of
+from headlight.examples import example_lines
 from headlight_trainer.utils.console import Console
 from headlight_xorg.errors import HeadlightError
 
@@ -76,7 +76,7 @@ def _run(argv: list[str]) -> int:
         return int(load_command(name).main(arguments))
     except SystemExit as stop:
         if not stop.code and {"-h", "--help"} & set(arguments):  # argparse has printed the help
-            print(f"\n{examples_of(name)}")
+            print("\nexamples:", *example_lines(name), sep="\n  ")
         raise
 
 

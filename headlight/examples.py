@@ -60,8 +60,3 @@ def example_lines(command: str) -> list[str]:
     for purpose, arguments in EXAMPLES[command].items():
         lines += [f"# {purpose}", f"headlight {command} {arguments}".rstrip()]
     return lines
-
-
-def examples_of(command: str) -> str:
-    """Return a command's examples as --help prints them."""
-    return "\n  ".join(["examples:", *example_lines(command)])

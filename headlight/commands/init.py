@@ -10,6 +10,8 @@ from headlight.flags import add_setting_arguments, environment_parser, parse_run
 from headlight_trainer.envs.manager import DisplayChoice
 from headlight_trainer.runners.init import first_config
 from headlight_trainer.utils.console import Console
+from headlight_trainer.utils.files import writing
+from headlight_trainer.utils.run_names import expand_home
 from headlight_trainer.utils.stopping import StopRequest
 from headlight_xorg.errors import HeadlightError
 
@@ -21,7 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.epilog = "The flags that you give are written into the config."
     parser.add_argument(
         "--out",
-        type=Path,
+        type=expand_home,
         default=Path("config.yaml"),
         metavar="FILE",
         help="the config to write, or - to print it (default: config.yaml)",
@@ -39,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
     request, options = parse_run(parser, argv)
     if request.is_implicit_demo:
         parser.error("give --env: a Unity build, editor, demo or a Gymnasium id")
-    out, prints = options.out.expanduser(), options.out == Path("-")
+    out, prints = options.out, options.out == Path("-")
     if not (prints or options.replaces) and os.path.lexists(out):
         raise HeadlightError(f"{out} exists. Choose another --out, or replace it with --force.")
 
@@ -52,13 +54,9 @@ def main(argv: Sequence[str]) -> int:
     if prints:
         print(text, end="")
         return 0
-    try:
+    with writing(out, "--out"):
         out.parent.mkdir(parents=True, exist_ok=True)
         with out.open("w" if options.replaces else "x", encoding="utf-8") as file:
             file.write(text)
-    except OSError as error:
-        raise HeadlightError(
-            f"Cannot write {out}: {error.strerror}. Choose another --out."
-        ) from None
     console.say(f"Wrote {out}. Next: headlight train {shlex.quote(str(out))} --run-id first")
     return 0

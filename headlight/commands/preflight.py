@@ -7,7 +7,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from headlight_trainer.utils.run_names import RESULTS_DIR
+from headlight_trainer.utils.files import writing
+from headlight_trainer.utils.run_names import RESULTS_DIR, expand_home
 from headlight_xorg.display.select import Display, add_display_arguments
 from headlight_xorg.errors import HeadlightError
 from headlight_xorg.preflight import PROBE_TIMEOUT_S, player, report, run_checks
@@ -73,7 +74,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--env", metavar="BUILD", help="also start this player, or `demo`")
     parser.add_argument(
         "--out",
-        type=Path,
+        type=expand_home,
         default=Path(RESULTS_DIR, "preflight"),
         metavar="DIR",
         help="where its camera pictures go (default: %(default)s)",
@@ -89,13 +90,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _write(name: str, text: str) -> None:
-    try:
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise HeadlightError(
-            f"Cannot write {name}: {error.strerror}. Give --report another path."
-        ) from error
+    with writing(path := expand_home(name), "--report"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", errors="replace")
 
 
 def _check_player(args: argparse.Namespace, display: Display) -> list[Check]:

@@ -2,25 +2,21 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
-from headlight_xorg.errors import HeadlightError
+from headlight_trainer.utils.console import Console
+from headlight_trainer.utils.files import writing
+from headlight_trainer.utils.run_names import expand_home
 
 
 def make_parser() -> argparse.ArgumentParser:
     """Return the parser of `headlight report`."""
     parser = argparse.ArgumentParser(prog="headlight report", description=__doc__)
     add = parser.add_argument
-    add(
-        "runs",
-        nargs="+",
-        metavar="RUN",
-        help="a run's folder or id, or a folder of runs",
-    )
+    add("runs", nargs="+", metavar="RUN", help="a run's folder or id, or a folder of runs")
     add(
         "--out",
-        type=Path,
-        default=Path("report.html"),
+        type=expand_home,
+        default="report.html",
         metavar="FILE",
         help="the page to write (default: %(default)s)",
     )
@@ -34,15 +30,10 @@ def main(argv: Sequence[str]) -> int:
     # After --help, since these import numpy and TensorBoard.
     from headlight_trainer.runners.report.page import report_html
     from headlight_trainer.runners.report.runs import read_runs
-    from headlight_trainer.utils.console import Console
 
     page = report_html(read_runs(options.runs, Console().warn))
-    try:
+    with writing(options.out, "--out"):
         options.out.parent.mkdir(parents=True, exist_ok=True)
         options.out.write_bytes(page)
-    except OSError as error:
-        raise HeadlightError(
-            f"Cannot write {options.out}: {error.strerror}. Give --out a file that you can write."
-        ) from None
     print(options.out)
     return 0

@@ -86,7 +86,13 @@ def test_damaged_parts_are_left_out_and_bad_paths_are_named(runs):
     assert Page(runs.folder / "report.html").after("results", 2) == ["Toy", "8,000"]
 
     assert "There is no run at nowhere" in runs.command("report", "nowhere").err
-    assert "Give --out" in runs.command("report", "ppo", "--out", runs.folder).err
+    assert "Choose a --out" in runs.command("report", "ppo", "--out", runs.folder).err
+
+
+def test_a_tilde_that_the_shell_leaves_is_the_home_folder(runs, monkeypatch):
+    monkeypatch.setenv("HOME", str(runs.folder / "home"))
+    assert runs.command("report", OLD_RUNS / "ppo", "--out=~/page.html").code == 0
+    assert (runs.folder / "home/page.html").exists() and not (runs.folder / "~").exists()
 
 
 def write_run(folder, returns, config=None, tag=RETURN, behavior="Toy"):
