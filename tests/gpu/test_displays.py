@@ -80,7 +80,7 @@ def test_backend_renders_on_the_gpu_that_cuda_gets(inventory, mode):
         assert display.frame.gpu_uuid == display.gpu.uuid
         kernel = run_probe(python_module("headlight_xorg.gpu.probes.kernel"), 60, display.environ())
         keep(f"cuda-{mode}.txt", kernel.output)
-        assert json.loads(kernel.answer())["cuda"][0]["uuid"] == display.gpu.uuid
+        assert kernel.answer()["cuda"][0]["uuid"] == display.gpu.uuid
 
 
 @pytest.mark.parametrize("mode", X_BACKENDS)

@@ -55,7 +55,10 @@ class Attempt:
 
 
 def xorg(attempt: Attempt, *, own_seat: bool = False) -> list[Display]:
-    """Start our own Xorg on each GPU, or on the first free one if none was named."""
+    """Start our own Xorg on each GPU, or on the first free one if none was named.
+
+    `own_seat` is for a machine that has a console, such as a bare host or a Slurm node.
+    """
     _need_graphics(attempt, "libGLX_nvidia.so.0")
     modules = loadable_x_modules(attempt.inventory.driver)
     variables = {**_NVIDIA_GLX, **_NO_RANDR, **vendor_variables()}
@@ -85,11 +88,6 @@ def xorg(attempt: Attempt, *, own_seat: bool = False) -> list[Display]:
         except GpuTakenError:
             attempt.servers.pop().close()
     return [on(last)]
-
-
-def xorg_seat(attempt: Attempt) -> list[Display]:
-    """Start our own Xorg on a machine that has a console, such as a bare host or a Slurm node."""
-    return xorg(attempt, own_seat=True)
 
 
 def host(attempt: Attempt) -> list[Display]:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from headlight_xorg.display.frame import Frame, draw_test_frame
 from headlight_xorg.display.server import XServer
@@ -20,24 +21,17 @@ _ALWAYS: dict[str, str | None] = {
 }
 
 
+@dataclass(eq=False)
 class Display:
     """A place to draw: its backend, its GPU, its server, and the environment of its programs."""
 
-    def __init__(
-        self,
-        backend: str,
-        gpu: Gpu | None,
-        variables: Mapping[str, str | None],
-        server: XServer | None = None,
-        prefix: Sequence[str] = (),
-    ) -> None:
-        self.backend = backend
-        self.gpu = gpu  # the one for CUDA
-        self.drawing_gpu: Gpu | None = None  # differs only where ranks have to share a display
-        self.variables = {**_ALWAYS, **variables}  # None removes a variable
-        self.server = server
-        self.frame: Frame | None = None
-        self._prefix = list(prefix)
+    backend: str
+    gpu: Gpu | None  # the one for CUDA
+    variables: Mapping[str, str | None]  # None removes a variable
+    server: XServer | None = None
+    prefix: Sequence[str] = ()  # the command that programs are run through
+    drawing_gpu: Gpu | None = None  # differs from `gpu` only where ranks have to share a display
+    frame: Frame | None = None
 
     @property
     def renderer(self) -> str:
@@ -54,26 +48,25 @@ class Display:
     def environ(self) -> dict[str, str]:
         """The complete environment for a child process."""
         own = self.server.client_variables() if self.server else {}
-        merged = {**os.environ, **self.variables, **own}
+        merged = {**os.environ, **_ALWAYS, **self.variables, **own}
         return {name: value for name, value in merged.items() if value is not None}
 
     def wrap(self, command: Sequence[str]) -> list[str]:
-        return [*self._prefix, *command]
+        return [*self.prefix, *command]
 
     def prove(self, timeout_s: float) -> Frame:
         """Draw the test frame exactly as a child would draw."""
         api = "glx" if self.has_x else "egl"
-        self.frame = draw_test_frame(api, self.environ(), timeout_s, self._prefix)
+        self.frame = draw_test_frame(api, self.environ(), timeout_s, self.prefix)
         return self.frame
 
     def steer_vulkan(self, timeout_s: float) -> None:
         """Put Vulkan's index of the drawing GPU into the environment, if Vulkan lists that GPU."""
-        self.variables[INDEX_VARIABLE] = None
         # OpenGL players do not need Vulkan, and the preflight says why it fails.
         with contextlib.suppress(HeadlightError):
             for device in reversed(vulkan_devices(self.environ(), timeout_s)):
                 if self.drawing_gpu and device.uuid == self.drawing_gpu.uuid:
-                    self.variables[INDEX_VARIABLE] = str(device.index)
+                    self.variables = {**self.variables, INDEX_VARIABLE: str(device.index)}
 
     def alive(self) -> bool:
         """False once our own server has died. A server of the user's is not watched."""

@@ -1,6 +1,5 @@
 """The test frame that every display has to pass."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -28,11 +27,10 @@ def draw_test_frame(
     outcome = run_probe(
         [*prefix, *python_module("headlight_xorg.gpu.probes.frame", api)], timeout_s, environ
     )
-    if not outcome.answer():
+    if not (seen := outcome.answer()):
         driver = find_gpus(timeout_s).driver if outcome.code else ""  # not after a hang
         problem = f"test frame: {outcome.complaint()}"
         raise HeadlightError(with_advice(problem, outcome.output, driver))
-    seen = json.loads(outcome.answer())
     return Frame(
         Renderer(seen["name"], seen["vendor"]), seen["version"], seen["uuid"], seen["pixels"]
     )

@@ -1,6 +1,7 @@
 """Takes the best display backend that is proven to work, and says why not a better one."""
 
 import argparse
+import functools
 import os
 import sys
 import textwrap
@@ -14,8 +15,6 @@ from headlight_xorg.display.server import STOP_GRACE_S, XServer
 from headlight_xorg.errors import HeadlightError
 from headlight_xorg.gpu.gpus import Inventory, find_gpus, on_wsl2
 
-__all__ = ["MODES", "Display", "Displays", "add_display_arguments", "open_displays"]
-
 _HARDWARE_BACKENDS = {
     "xorg": backends.xorg,
     "host": backends.host,
@@ -24,9 +23,9 @@ _HARDWARE_BACKENDS = {
     "xvfb-nvidia": backends.xvfb_nvidia,
     "egl": backends.egl,
 }
-_BACKENDS = {
+_BACKENDS: dict[str, Callable[[backends.Attempt], list[Display]]] = {
     **_HARDWARE_BACKENDS,
-    "xorg-seat": backends.xorg_seat,
+    "xorg-seat": functools.partial(backends.xorg, own_seat=True),
     "software": backends.software,
     "xorg-dummy": backends.dummy_xorg,
     "none": backends.none,
@@ -125,7 +124,8 @@ def _pin_cuda_devices(displays: list[Display], inventory: Inventory, gpus_named:
     for display in displays:
         if display.gpu and not display.gpu.mig:
             order = [display.gpu, *(gpu for gpu in usable if gpu != display.gpu and not gpu.mig)]
-            display.variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in order)
+            visible = ",".join(gpu.uuid for gpu in order)
+            display.variables = {**display.variables, "CUDA_VISIBLE_DEVICES": visible}
 
 
 def _failure_lines(failures: dict[str, list[str]]) -> list[str]:

@@ -1,6 +1,5 @@
 """Steer Vulkan programs to the display's GPU. Unlike OpenGL, Vulkan offers them every GPU."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -26,10 +25,9 @@ class VulkanDevice:
 def vulkan_devices(environ: Mapping[str, str], timeout_s: float) -> list[VulkanDevice]:
     """Return the devices that a program with this environment sees. DISPLAY affects their order."""
     outcome = run_probe(python_module("headlight_xorg.gpu.probes.vulkan"), timeout_s, environ)
-    if not outcome.answer():
+    if not (answer := outcome.answer()):
         raise HeadlightError(with_advice(outcome.complaint(), outcome.output))
-    devices = json.loads(outcome.answer())["devices"]
-    return [VulkanDevice(index, **device) for index, device in enumerate(devices)]
+    return [VulkanDevice(index, **device) for index, device in enumerate(answer["devices"])]
 
 
 def unity_device_arguments(environ: Mapping[str, str], arguments: Sequence[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Which NVIDIA GPUs there are, and which of them to use."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -113,9 +112,8 @@ class Inventory:
 def find_gpus(timeout_s: float = NVML_TIMEOUT_S) -> Inventory:
     """Ask NVML, in a process of its own."""
     outcome = run_probe(python_module("headlight_xorg.gpu.probes.nvml"), timeout_s)
-    if not outcome.answer():
+    if not (answer := outcome.answer()):
         return Inventory([], error=f"NVML did not answer: {outcome.complaint()}")
-    answer = json.loads(outcome.answer())
     return Inventory([Gpu(**gpu) for gpu in answer.pop("gpus")], **answer)
 
 

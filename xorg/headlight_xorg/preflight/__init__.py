@@ -110,7 +110,7 @@ def _drawing_checks(
             glx = []
             if first.has_x:
                 glx.append(pool.submit(graphics.check_glxinfo, first, timeout_s))
-                glx.append(pool.submit(graphics.check_glxgears, first, timeout_s))
+                glx.append(pool.submit(graphics.check_glxgears, first))
             drawn = vulkan.check_vulkan(first, gpu_expected, timeout_s)
             checks = [graphics.check_display(opened.displays, lines), *(c.result() for c in glx)]
             if first.frame:

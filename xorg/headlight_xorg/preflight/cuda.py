@@ -1,7 +1,6 @@
 """Checks that torch can use the GPU."""
 
 import importlib.util
-import json
 import os
 import re
 from pathlib import Path
@@ -55,10 +54,9 @@ def check_kernel(gpus: list[Gpu], require_gpu: bool, timeout_s: float) -> Check:
             "A busy machine or a cold disk is slow, not broken. Run this again, or raise --timeout."
         )
         return fault(name, saw, fatal=False, fix=fix)
-    if not outcome.answer():
+    if not (answer := outcome.answer()):
         fix = "Run `python -c 'import torch; print(torch.ones(1).cuda())'` for the whole error."
         return fault(name, outcome.complaint(), fatal=True, log=outcome.output, fix=fix)
-    answer = json.loads(outcome.answer())
     if not answer["cuda"]:
         saw = f"torch {answer['torch']} sees no GPU; a matrix product on the CPU is right"
         fix = "To train on a GPU, fix the rows above and check CUDA_VISIBLE_DEVICES."

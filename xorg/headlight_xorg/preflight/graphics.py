@@ -1,8 +1,6 @@
 """Checks that draw with OpenGL: on the open display, and through EGL."""
 
-import statistics
-import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 from headlight_xorg.diagnosis.diagnosis import frame_rates
@@ -10,13 +8,12 @@ from headlight_xorg.diagnosis.renderer import find_renderer
 from headlight_xorg.display.backends import egl_display
 from headlight_xorg.display.display import Display
 from headlight_xorg.errors import HeadlightError
-from headlight_xorg.gpu.gpus import Gpu, find_gpus
+from headlight_xorg.gpu.monitor import GpuMonitor
 from headlight_xorg.preflight.check import Check, Status, fault, passed
 from headlight_xorg.system.process import NOT_STARTED, run_probe
 
 # glxgears prints its first rate after five seconds, and never ends by itself.
 GEARS_S = 6.5
-LOAD_SAMPLES = 3
 _NOT_INSTALLED = "skipped, because mesa-utils is not installed"
 _RENDERING = {
     "hardware": "in hardware",
@@ -66,14 +63,12 @@ def check_glxinfo(display: Display, timeout_s: float) -> Check:
     return fault("glxinfo", saw, fatal=False, fix=_see_all("glxinfo"))
 
 
-def check_glxgears(display: Display, timeout_s: float) -> Check:
+def check_glxgears(display: Display) -> Check:
     """Check the frame rate, and that the GPU's load rises with it."""
     gpu = display.drawing_gpu
-    with ThreadPoolExecutor(1) as pool:
-        command = display.wrap(["glxgears"])
-        gears = pool.submit(run_probe, command, GEARS_S, display.environ(), patience=1)
-        loads = _sample_load(gpu, min(timeout_s, GEARS_S)) if gpu else []
-        outcome = gears.result()
+    with closing(GpuMonitor([gpu] if gpu else [])) as monitor:
+        outcome = run_probe(display.wrap(["glxgears"]), GEARS_S, display.environ(), patience=1)
+        monitor.read()
     rates = frame_rates(outcome.output)
     if outcome.code == NOT_STARTED:
         return passed("glxgears", _NOT_INSTALLED)
@@ -81,26 +76,14 @@ def check_glxgears(display: Display, timeout_s: float) -> Check:
         fix = _see_all("glxgears")
         return fault("glxgears", outcome.complaint(), fatal=False, log=outcome.output, fix=fix)
     saw = f"{rates[0]:.0f} frames per second"
-    if gpu and loads:
-        saw += f", GPU load {gpu.load_percent}% before and {statistics.median(loads):.0f}% during"
+    if gpu and monitor.samples:
+        during = monitor.load_sum / monitor.samples
+        saw += f", GPU load {gpu.load_percent}% before and {during:.0%} during"
     elif gpu:
         saw += ", GPU load not reported"
     if rates[0] < 2:
         return fault("glxgears", saw, fatal=False, log="seconds = 1.000 FPS")
     return passed("glxgears", saw)
-
-
-def _sample_load(gpu: Gpu, timeout_s: float) -> list[int]:
-    loads = []
-    deadline = time.monotonic() + GEARS_S - 1
-    for _ in range(LOAD_SAMPLES):
-        time.sleep(1.2)
-        if time.monotonic() > deadline:
-            break
-        now = find_gpus(timeout_s).find(gpu.uuid)
-        if now and now.load_percent is not None:
-            loads.append(now.load_percent)
-    return loads
 
 
 def check_egl(gpu_expected: bool, timeout_s: float) -> Check:

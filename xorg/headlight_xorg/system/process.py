@@ -1,12 +1,14 @@
 """Short-lived probes, each in its own process and under a deadline."""
 
 import contextlib
+import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from headlight_xorg.system.tether import Tethered
 
@@ -36,9 +38,10 @@ class Outcome:
             return " ".join([f"killed by signal {-self.code}", *lines[-1:]])[:300]
         return lines[-1][:300] if lines else f"exit code {self.code}"
 
-    def answer(self) -> str:
-        """The JSON line of one of our own probes, among whatever the drivers printed."""
-        return next((line for line in self.output.splitlines() if line.startswith('{"')), "")
+    def answer(self) -> dict[str, Any]:
+        """The JSON that one of our probes printed among the drivers' own output, or nothing."""
+        lines = (line for line in self.output.splitlines() if line.startswith('{"'))
+        return dict(json.loads(next(lines, "{}")))
 
 
 def python_module(name: str, *arguments: str) -> list[str]:
