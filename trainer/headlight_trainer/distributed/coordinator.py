@@ -23,7 +23,7 @@ from headlight_xorg.errors import HeadlightError
 
 _ROUND_EVERY_S = 0.01
 _MEET_EVERY_S = 1.0
-_LONGEST_ROUND_S = 5.0
+_MAX_ROUND_S = 5.0
 _FIRST_STEPS = 256
 
 
@@ -59,7 +59,7 @@ class DistributedCoordinator:
         return False
 
     def poll(self) -> None:
-        """Afterwards a behavior's update is due on every rank or on none."""
+        """Start or finish a round. A behavior's update is then due on every rank or on none."""
         self._group.pooled_transitions.clear()
         if self._round is None:
             if time.monotonic() - self._round_at > _ROUND_EVERY_S:
@@ -73,7 +73,7 @@ class DistributedCoordinator:
 
     def _is_far_ahead(self, pending: PendingSums) -> bool:
         """Whether to wait for the others, so that a frozen rank cannot make this one grow."""
-        return time.monotonic() - pending.began_at > _LONGEST_ROUND_S or any(
+        return time.monotonic() - pending.began_at > _MAX_ROUND_S or any(
             _is_full(trainer, trainer.buffer.transitions) for trainer in self._controller
         )
 
@@ -101,7 +101,7 @@ class DistributedCoordinator:
         self._met_at = time.monotonic()
 
     def _share(self, spec: BehaviorSpec) -> None:
-        """A rank need never meet a behavior itself to learn it with the others."""
+        """Give this rank a behavior with rank 0's weights, even if its players lack it."""
         trainer = self._controller.admit(spec)
         if spec.name in self._shared:
             return

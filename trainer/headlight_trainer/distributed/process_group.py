@@ -1,4 +1,4 @@
-"""The calls that ranks make together, on torch.distributed. None of them can wait for good."""
+"""The calls that ranks make together, on torch.distributed. Each has a time limit."""
 
 import contextlib
 import ctypes
@@ -147,7 +147,7 @@ class ProcessGroup(LocalGroup):
             return call(*arguments, async_op=True)
 
     def _wait(self, work: distributed.Work, began_at: float | None = None) -> None:
-        """For gloo's work, which outlives a wait that times out."""
+        """Wait for a gloo call in short steps. Unlike NCCL's, it survives a timed-out wait."""
         for _ in self._patience(time.monotonic() if began_at is None else began_at):
             with contextlib.suppress(RuntimeError):
                 if work.wait(_LOOK_EVERY):
@@ -158,7 +158,7 @@ class ProcessGroup(LocalGroup):
             work.wait()
 
     def _patience(self, began_at: float) -> Iterator[None]:
-        """Yields for as long as it is right to go on waiting, and then raises."""
+        """Yield until the time limit or a stop, and then raise RankLost."""
         stop_at, has_named = math.inf, False
         while True:
             yield

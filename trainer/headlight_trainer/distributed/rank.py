@@ -67,7 +67,7 @@ class Rank:
         return replace(choice, gpus=[gpus[self.local_number].uuid])
 
     def own_config(self, config: RunConfig) -> RunConfig:
-        """Rank 0 keeps the run's. The others only write logs, and get their weights from it."""
+        """Return this rank's config. All but rank 0 write only logs, and load no weights."""
         if self.number == 0:
             return config
         env, start = config.env_settings, config.checkpoint_settings

@@ -101,7 +101,7 @@ def find_bottleneck(usage: Usage, setup: Setup) -> Bottleneck:
 
 
 def _with_optional_updates_as_waiting(usage: Usage, setup: Setup) -> Usage:
-    """Beyond its fewest gradient steps, auto only fills time that would be spent waiting."""
+    """Count updates as waiting where steps_per_update: auto takes them only to fill waits."""
     if not (setup.auto_steps_per_update and setup.overlaps):
         return usage
     needed = usage.steps / setup.auto_steps_per_update

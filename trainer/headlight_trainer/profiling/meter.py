@@ -23,7 +23,6 @@ class Meter:
     """Counts a run's usage from its first reading."""
 
     def __init__(self, timers: Timers, gpus: Sequence[Gpu]) -> None:
-        self.cost_s = 0.0
         self._timers = timers
         self._tree = ProcessTree()
         self._load = CpuLoad()
@@ -59,7 +58,6 @@ class Meter:
         while len(readings) > 2 and readings[-1].wall_s - readings[1].wall_s > _RECENT_S:
             readings.popleft()
         cost_s = time.thread_time() - began
-        self.cost_s += cost_s
         self._due_at = time.perf_counter() + max(_EVERY_S, cost_s / _MAX_COST_SHARE)
 
     def whole(self) -> Usage:

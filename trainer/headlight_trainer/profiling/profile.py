@@ -27,7 +27,6 @@ class SpeedProfile(BaseModel):
     verdict: str
     usage: Usage
     processes: list[ProcessLoad]
-    accounting_s: float  # what taking the readings cost
     setup: Setup
     machine: dict[str, str]
 

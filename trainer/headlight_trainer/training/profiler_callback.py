@@ -124,7 +124,6 @@ class Profiler(Callback):
             verdict=str(verdict),
             usage=usage,
             processes=self._meter.processes(),
-            accounting_s=self._meter.cost_s,
             setup=self._setup,
             machine=self._machine | rendering | {"Trains on": self._setup.device},
         )

@@ -1,7 +1,7 @@
 import pytest
 
 from headlight_trainer.config.resolve import Request
-from headlight_trainer.runners.sweep.space import Choices, Range, Space, parse_axes
+from headlight_trainer.runners.sweep.space import Axis, Space, parse_axes
 from headlight_trainer.runners.sweep.trials import folder_name
 from headlight_xorg.errors import HeadlightError
 
@@ -13,11 +13,11 @@ def space_of(*assignments):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("1e-4, 3e-4,1e-4,", Choices("k", ("1e-4", "3e-4"))),
-        ("[64,64],{a: 1, b: 2},null", Choices("k", ("[64,64]", "{a: 1, b: 2}", "null"))),
-        ("'a,b',it's,Bob's", Choices("k", ("'a,b'", "it's", "Bob's"))),
-        ("-1..0.5", Range("k", ("-1", "0.5"))),
-        ("1e-5..1e-2:log", Range("k", ("1e-5", "1e-2"), is_log=True)),
+        ("1e-4, 3e-4,1e-4,", Axis("k", ("1e-4", "3e-4"))),
+        ("[64,64],{a: 1, b: 2},null", Axis("k", ("[64,64]", "{a: 1, b: 2}", "null"))),
+        ("'a,b',it's,Bob's", Axis("k", ("'a,b'", "it's", "Bob's"))),
+        ("-1..0.5", Axis("k", ("-1", "0.5"), "linear")),
+        ("1e-5..1e-2:log", Axis("k", ("1e-5", "1e-2"), "log")),
         ("[1,2]", None),
         ("../Game.x86_64", None),
         ('"1..2"', None),

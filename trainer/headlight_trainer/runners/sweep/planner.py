@@ -9,7 +9,7 @@ from statistics import fmean
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from headlight_trainer.runners.sweep.space import Axis, Choices, Settings, Space
+from headlight_trainer.runners.sweep.space import Axis, Settings, Space
 from headlight_trainer.runners.sweep.storage import open_storage, storage_errors
 from headlight_trainer.runners.sweep.trials import Outcome, State, Trial, folder_name
 
@@ -185,9 +185,9 @@ class Planner:
 
 def _suggest(trial: optuna.Trial, axis: Axis) -> str:
     """Draw a value, and return it as it is written after --set."""
-    if isinstance(axis, Choices):
+    if not axis.scale:
         return trial.suggest_categorical(axis.key, axis.values)
-    low, high = map(float, axis.values)
+    (low, high), log = map(float, axis.values), axis.scale == "log"
     if axis.is_whole:
-        return str(trial.suggest_int(axis.key, int(low), int(high), log=axis.is_log))
-    return repr(float(f"{trial.suggest_float(axis.key, low, high, log=axis.is_log):.6g}"))
+        return str(trial.suggest_int(axis.key, int(low), int(high), log=log))
+    return repr(float(f"{trial.suggest_float(axis.key, low, high, log=log):.6g}"))

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from headlight_trainer.config.document import Document, parse_value
 from headlight_trainer.config.overrides import key_path, split_assignment
@@ -33,24 +33,18 @@ _SET_BY_THE_SWEEP = {
 
 
 @dataclass(frozen=True)
-class Choices:
-    """The values that one key takes in turn."""
+class Axis:
+    """A key that varies: over a list of `values`, or with a `scale` over the range between two."""
 
     key: str
     values: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Range:
-    """The interval that one key's values are drawn from, on a linear or a log scale."""
-
-    key: str
-    values: tuple[str, str]  # both ends
-    is_log: bool = False
+    scale: Literal["linear", "log"] | None = None
     is_whole: bool = False
 
-
-Axis = Choices | Range
+    def __str__(self) -> str:
+        """The values as they are written after --set."""
+        suffix = ":log" if self.scale == "log" else ""
+        return (".." if self.scale else ",").join(self.values) + suffix
 
 
 def parse_axes(assignments: Sequence[str]) -> tuple[list[str], list[Axis]]:
@@ -63,7 +57,7 @@ def parse_axes(assignments: Sequence[str]) -> tuple[list[str], list[Axis]]:
         if match := _RANGE.fullmatch(text):
             axes[key] = _range(key, *match.groups())
         elif len(values := _split_at_commas(text)) > 1:
-            axes[key] = Choices(key, tuple(dict.fromkeys(filter(None, values))))
+            axes[key] = Axis(key, tuple(dict.fromkeys(filter(None, values))))
         else:
             fixed.append(assignment)
     for key, axis in axes.items():
@@ -74,14 +68,14 @@ def parse_axes(assignments: Sequence[str]) -> tuple[list[str], list[Axis]]:
     return fixed, list(axes.values())
 
 
-def _range(key: str, low: str, high: str, scale: str | None) -> Range:
+def _range(key: str, low: str, high: str, scale: str | None) -> Axis:
     if scale not in (None, "log"):
         raise HeadlightError(f"--set {key}: write a range as LOW..HIGH or LOW..HIGH:log.")
     if not -math.inf < float(low) < float(high) < math.inf:
         raise HeadlightError(f"--set {key}: a range goes from its lower end to its higher one.")
     if scale and float(low) <= 0:
         raise HeadlightError(f"--set {key}: a range on a log scale must lie above 0.")
-    return Range(key, (low, high), is_log=bool(scale))
+    return Axis(key, (low, high), "log" if scale else "linear")
 
 
 def _split_at_commas(text: str) -> list[str]:
@@ -104,7 +98,7 @@ class Space:
         self.axes = list(axes)
         request.document()  # reads the file once, so that a later edit changes no trial
         valid = self._check()
-        self.example = valid[0][0]
+        self.example, self.example_config = valid[0]
         measures = {Measure.of(flat_config(_plain(config))) for _, config in valid}
         if len(measures) > 1:
             raise HeadlightError(
@@ -112,11 +106,7 @@ class Space:
                 "vary whether there are eval_settings, self_play or a curriculum, nor the metric."
             )
         self.measure = measures.pop()
-        self.axes = [self._typed(axis) for axis in axes]
-
-    @property
-    def has_ranges(self) -> bool:
-        return any(isinstance(axis, Range) for axis in self.axes)
+        self.axes = [self._typed(axis) if axis.scale else axis for axis in axes]
 
     def request_for(self, settings: Settings) -> Request:
         """Return the request with these settings on top."""
@@ -182,14 +172,11 @@ class Space:
 
     def _typed(self, axis: Axis) -> Axis:
         """Mark a range as whole if its key is an int, or in kwargs if both ends are ints."""
-        if not isinstance(axis, Range):
-            return axis
-        request = self.request_for(self.example)
-        value = _resolved_value(request.resolve(), axis.key)
-        is_spelled_whole = all(re.fullmatch(r"[-+]?[\d_]+", end) for end in axis.values)
         if "kwargs" in axis.key:
-            return replace(axis, is_whole=is_spelled_whole)
-        return replace(axis, is_whole=isinstance(value, int))
+            is_whole = all(re.fullmatch(r"[-+]?[\d_]+", end) for end in axis.values)
+        else:
+            is_whole = isinstance(_resolved_value(self.example_config, axis.key), int)
+        return replace(axis, is_whole=is_whole)
 
 
 def _plain(config: RunConfig) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from headlight_trainer.runners.sweep.folder import (
 from headlight_trainer.runners.sweep.jobs import share_machine
 from headlight_trainer.runners.sweep.planner import Planner
 from headlight_trainer.runners.sweep.scheduler import Scheduler
-from headlight_trainer.runners.sweep.space import Range, Settings, Space, describe
+from headlight_trainer.runners.sweep.space import Settings, Space, describe
 from headlight_trainer.runners.sweep.trials import Outcome, State, Trial
 from headlight_trainer.utils.console import Console
 from headlight_trainer.utils.files import write_atomically
@@ -64,7 +64,7 @@ class Sweep:
 
     def __init__(self, space: Space, options: SweepOptions, console: Console) -> None:
         self._space, self._options, self._console = space, options, console
-        self._example = space.request_for(space.example).resolve()
+        self._example = space.example_config
         start, first_seed = self._example.checkpoint_settings, self._example.env_settings.seed
         self.path = run_path(start.results_dir, start.run_id)
         self._seeds = range(max(0, first_seed), max(0, first_seed) + options.seeds)
@@ -106,7 +106,7 @@ class Sweep:
             )
         if config.checkpoint_settings.inference:
             raise HeadlightError("A sweep trains, so it takes no --inference. See headlight eval.")
-        if self._space.has_ranges and not options.trials:
+        if any(axis.scale for axis in self._space.axes) and not options.trials:
             raise HeadlightError("A range needs a budget. Add --trials N.")
         if options.trials and not self._space.axes:
             raise HeadlightError(
@@ -167,10 +167,7 @@ class Sweep:
         if has_study:
             definition["--seeds"] = str(options.seeds)
         for axis in self._space.axes:
-            text = ",".join(axis.values)
-            if isinstance(axis, Range):
-                text = "..".join(axis.values) + (":log" if axis.is_log else "")
-            definition[f"--set {axis.key}"] = text if has_study else "varied"
+            definition[f"--set {axis.key}"] = str(axis) if has_study else "varied"
         return definition
 
     def _written(self, settings: Settings) -> dict[str, Any]:
