@@ -1,16 +1,18 @@
 """Reads the .demo files that Unity's DemonstrationRecorder writes."""
 
+import io
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from google.protobuf.proto import parse_length_prefixed
 
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.envs.unity import messages
-from headlight_trainer.envs.unity.codec import BehaviorCodec
+from headlight_trainer.envs.unity.codec import BehaviorCodec, read_masks
 from headlight_trainer.envs.unity.messages import Proto
 from headlight_trainer.envs.unity.observations import Layout
 from headlight_trainer.utils import limits
@@ -50,10 +52,10 @@ def read_recording(path: Path, package: str = "", float_image_order: str = "auto
     try:
         if path.stat().st_size > limits.RECORDING_BYTES:
             raise HeadlightError(f"it is over the limit of {limits.RECORDING_BYTES >> 30} GiB")
-        return _parse(memoryview(path.read_bytes()), Layout(package, float_image_order))
+        return _parse(io.BytesIO(path.read_bytes()), Layout(package, float_image_order))
     except OSError as error:
         raise HeadlightError(f"Cannot read {path}: {error.strerror}.") from None
-    except (DecodeError, IndexError, ValueError):
+    except (DecodeError, IndexError, OverflowError, ValueError):
         if zipfile.is_zipfile(path):
             raise HeadlightError(
                 f"{path} is an archive. If numpy wrote it, name it *.npz."
@@ -64,31 +66,20 @@ def read_recording(path: Path, package: str = "", float_image_order: str = "auto
     raise HeadlightError(f"Cannot read {path}: {cause}. Copy or record it again.")
 
 
-def _messages(data: memoryview, at: int) -> Iterator[bytes]:
-    while at < len(data):
-        length = shift = 0
-        while True:
-            length |= (data[at] & 0x7F) << shift
-            at, shift = at + 1, shift + 7
-            if data[at - 1] < 0x80 or shift > 35:
-                break
-        if at + length > len(data):
-            raise DecodeError
-        yield bytes(data[at : (at := at + length)])
+def _next(kind: Proto, stream: io.BytesIO) -> Proto:
+    if (message := parse_length_prefixed(kind, stream)) is None:
+        raise DecodeError
+    return message
 
 
-def _parse(data: memoryview, layout: Layout) -> Recording:
-    header, stream = (
-        _Header.FromString(next(_messages(data, 0), b"")),
-        _messages(data, _BRAIN_OFFSET),
-    )
-    brain = _Brain.FromString(next(stream, b""))
+def _parse(stream: io.BytesIO, layout: Layout) -> Recording:
+    header = _next(_Header, stream)
     if header.number_steps < 2:
         raise HeadlightError("it holds no steps, as happens when Unity crashes or is killed")
+    stream.seek(_BRAIN_OFFSET)
+    brain = _next(_Brain, stream)
     # A stray copy of the header follows the records.
-    records = [_Record.FromString(m) for _, m in zip(range(header.number_steps), stream)]  # noqa: B905
-    if len(records) < header.number_steps:
-        raise DecodeError
+    records = [_next(_Record, stream) for _ in range(header.number_steps)]
     infos = [record.agent_info for record in records]
     codec = BehaviorCodec(brain, infos[0], layout, is_recorded=True)
     spec, count = codec.spec, len(records)
@@ -104,9 +95,7 @@ def _parse(data: memoryview, layout: Layout) -> Recording:
         assumed_order = "chw" if layout.floats_are_chw(shape_is_chw=True) else "hwc"
 
     action_mask = np.ones((count, sum(spec.branches)), bool)
-    for row, info in zip(action_mask, infos, strict=True):
-        if len(info.action_mask) == len(row):
-            np.logical_not(info.action_mask[:], out=row)
+    read_masks(infos, action_mask)
     ended = np.array([info.done for info in infos])
     actions, late, lacks_last = _pair_actions(records, spec, ended)
     continuous, discrete = actions[:, : spec.continuous], actions[:, spec.continuous :]
