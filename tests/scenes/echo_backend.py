@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headlight_trainer.envs.backend import EnvBackend
+from headlight_trainer.envs.backend import BackendTraits, EnvBackend
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 
 SENSORS = Sensor("echo", (4,)), Sensor("camera", (21, 23, 3), "uint8"), Sensor("empty", (0,))
@@ -23,7 +23,7 @@ class EchoBackend(EnvBackend):
     every step. Only workers with odd numbers have the behavior Odd, whose agents are in a group.
     """
 
-    kind = "build"
+    traits = BackendTraits("build")
 
     def title(self, worker):
         return f"Echo {worker}"

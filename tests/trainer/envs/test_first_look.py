@@ -55,7 +55,7 @@ def test_the_first_look_goes_on_as_the_run(tmp_path, monkeypatch, name, asked, c
         play.until_all_have_started()
         while len(lengths) < 20:
             play.turn()
-        assert manager.backend.in_process == in_process
+        assert manager.backend.traits.in_process == in_process
         ((pid, size),) = map(str.split, Path("made").read_text().splitlines())
         if in_process:  # a restart makes it as any run does
             manager.pool.replace_worker(0)

@@ -39,7 +39,7 @@ def own_atari_batch():
 )
 def test_an_atari_game_that_is_set_up_unusually_gets_a_hint(tmp_path, name, gym_settings, advice):
     pytest.importorskip("ale_py")
-    hints = probed(tmp_path, name, **gym_settings)[1].hints
+    hints = probed(tmp_path, name, **gym_settings)[1].traits.hints
     assert len(hints) == len(advice) and all(map(str.startswith, hints, advice))
 
 
@@ -78,9 +78,9 @@ def test_copies_step_beside_the_trainer_where_there_are_cores_to_spare(
         monkeypatch.setattr(module, "own_cores", lambda: cores)
     envs = request.resolve(backend.env_info).env_settings.num_envs
     placed = backend.place(envs, cores, "auto")
-    assert (envs, placed.workers, placed.backend.in_process) == expected
+    assert (envs, placed.workers, placed.backend.traits.in_process) == expected
     in_lockstep = replace(backend, lockstep=True)
-    assert in_lockstep.place(8, cores, "auto").backend.in_process
+    assert in_lockstep.place(8, cores, "auto").backend.traits.in_process
 
 
 TRACK = {}

@@ -87,7 +87,7 @@ def test_an_environment_that_fails_now_and_then_still_starts(tmp_path, fault, in
     arguments = backend_for(config), config, DisplayChoice("none"), tmp_path
     with EnvManager(*arguments, Console(), StopRequest()) as manager:
         manager.probe()
-        assert manager.backend.place(2, 1, "auto").backend.in_process == in_process
+        assert manager.backend.place(2, 1, "auto").backend.traits.in_process == in_process
 
 
 def send(writer, buffer, ids):

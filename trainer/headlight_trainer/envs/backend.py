@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.envs.spec import BehaviorSpec
@@ -53,6 +53,20 @@ class Placement(NamedTuple):
     adopts: bool = False  # the one worker is that of the first look
 
 
+class BackendTraits(NamedTuple):
+    """What the pool and the commands need to know of an environment."""
+
+    kind: EnvironmentKind  # which advice about speed fits it
+    restartable: bool = True  # we launch it ourselves, and so can launch it again
+    can_reseed: bool = False  # a reset takes a seed, which a Unity player takes only as it starts
+    in_process: bool = False  # it runs in the trainer's process, through `play`
+    needs_x: bool = True  # as against EGL, or perhaps no display at all
+    draws: bool = True  # False once it is known to make no use of a display
+    hints: tuple[str, ...] = ()  # for the user, before it starts
+    render_fps: float | None = None  # the decisions in one second of play, if it says
+    is_kept: bool = False  # the first look has left it open, for the run to go on with
+
+
 class EnvBackend(ABC):
     """Starts and drives one kind of environment. It is pickled to each worker.
 
@@ -62,68 +76,34 @@ class EnvBackend(ABC):
 
     @property
     @abstractmethod
-    def kind(self) -> EnvironmentKind:
-        """Which advice about speed fits it."""
+    def traits(self) -> BackendTraits: ...
 
     @abstractmethod
     def title(self, worker: int) -> str:
         """How messages refer to this worker's environment."""
 
-    @abstractmethod
     def run(self, channel: WorkerChannel, launch: Launch) -> None:
         """Drive the environment, in a worker process, until the trainer says to quit."""
+        channel.serve(self.play(channel, launch))
 
-    @property
-    def restartable(self) -> bool:
-        """Whether we launch the environment ourselves, and so can launch it again."""
-        return True
+    def play(self, writer: StepWriter, launch: Launch) -> Game:
+        """Yield after each step is written, to be sent the actions and any new command.
 
-    @property
-    def can_reseed(self) -> bool:
-        """Whether a reset takes a seed. A Unity player takes one only as it starts."""
-        return False
-
-    @property
-    def in_process(self) -> bool:
-        """Whether it runs in the trainer's process. If so, it is also an `InlineBackend`."""
-        return False
-
-    @property
-    def needs_x(self) -> bool:
-        """Whether it needs an X server, as against EGL or perhaps no display at all."""
-        return True
-
-    @property
-    def draws(self) -> bool:
-        """False once it is known to make no use of a display."""
-        return True
+        A backend whose environment calls it, as a Unity player does, overrides `run` instead.
+        """
+        raise NotImplementedError
 
     @property
     def env_info(self) -> EnvInfo:
         """What default settings follow from."""
         return EnvInfo()
 
-    @property
-    def hints(self) -> tuple[str, ...]:
-        """What the user should hear about this environment before it starts."""
-        return ()
-
-    @property
-    def render_fps(self) -> float | None:
-        """The decisions in one second of play, if the environment says."""
-        return None
-
-    @property
-    def is_kept(self) -> bool:
-        """Whether the first look has left the environment open, for the run to go on with."""
-        return False
-
     def goal_task(self, config: "RunConfig", console: "Console") -> "GoalTask | None":
         """What hindsight asks for rewards, if the environment has goals and the run uses it."""
         return None
 
     def probed(self, run_once: RunOnce, keep: bool = False) -> "EnvBackend":
-        """This backend, with what a first look shows. With `keep`, it may leave `is_kept`."""
+        """This backend, with what a first look shows. With `keep`, it may stay open."""
         return self
 
     def place(self, envs: int, cores: float, asked: str) -> Placement:
@@ -144,10 +124,3 @@ class EnvBackend(ABC):
         A Python environment that `renders` or `records` gets the extra sensors of `spec.py`.
         """
         return self
-
-
-class InlineBackend(Protocol):
-    """Describes a backend that can also run in the trainer's process."""
-
-    def play(self, writer: StepWriter, launch: Launch) -> Game:
-        """Yield after each step is written, to be sent the actions and any new command."""

@@ -82,10 +82,10 @@ class EnvManager:
             if self.renderer == "none" or explain(str(error)):
                 self._report_display()
             raise
-        if not self.backend.is_kept:
+        if not self.backend.traits.is_kept:
             self._first_look.close()
         self._report_display()
-        for hint in self.backend.hints:
+        for hint in self.backend.traits.hints:
             self._console.say(hint)
         return self.backend.env_info
 
@@ -116,7 +116,7 @@ class EnvManager:
 
     @property
     def kind(self) -> EnvironmentKind:
-        return self.backend.kind
+        return self.backend.traits.kind
 
     @contextmanager
     def temporary_pool(
@@ -154,7 +154,7 @@ class EnvManager:
                 )
 
     def _report_display(self) -> None:
-        if self.backend.draws:
+        if self.backend.traits.draws:
             for line in self._display_news:
                 self._console.report(line)
         else:
@@ -163,7 +163,7 @@ class EnvManager:
     def _run_once(self, load_torch: Callable[[], None] | None, backend: EnvBackend) -> bool:
         """The pool stays open until `_first_look` is closed."""
         self._first_look.close()
-        if load_torch and backend.in_process:
+        if load_torch and backend.traits.in_process:
             load_torch()
         self._open_pool(self._first_look, backend, self._settings, self._display_of, lambda _: None)
         while not self._settings.is_stopping():
@@ -179,7 +179,7 @@ class EnvManager:
         display_of: Callable[[int], Display],
         warn: Callable[[str], None],
     ) -> None:
-        if backend.in_process and backend.draws:
+        if backend.traits.in_process and backend.traits.draws:
             stack.enter_context(_environ_with(self.displays[0].environ()))
         self.pool = stack.enter_context(WorkerPool(backend, settings, display_of, warn))
 
@@ -205,17 +205,17 @@ class EnvManager:
                 mode,
                 gpus=choice.gpus,
                 require_gpu=choice.require_gpu,
-                needs_x=self.backend.needs_x,
+                needs_x=self.backend.traits.needs_x,
                 report=self._display_news.append,
             )
 
-        draws_here = self.backend.restartable and not config.engine_settings.no_graphics
+        draws_here = self.backend.traits.restartable and not config.engine_settings.no_graphics
         if choice.mode != "auto" or draws_here:
             try:
                 return attempt(choice.mode)
             except HeadlightError as error:
                 # Many Gymnasium environments draw nothing, and one that does will say so.
-                if choice.mode != "auto" or choice.require_gpu or self.backend.needs_x:
+                if choice.mode != "auto" or choice.require_gpu or self.backend.traits.needs_x:
                     raise
                 self._display_news.append(f"Going on without a display. {error}")
         return attempt("none")

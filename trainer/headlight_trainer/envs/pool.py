@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from headlight_trainer.config.env import EnvSettings
-from headlight_trainer.envs.backend import EnvBackend, Handover, InlineBackend, Launch
+from headlight_trainer.envs.backend import EnvBackend, Handover, Launch
 from headlight_trainer.envs.logs import explain_logs, remove_logs, unused_log
 from headlight_trainer.envs.restarts import RestartQuota
 from headlight_trainer.envs.spec import BehaviorSpec
@@ -193,7 +193,7 @@ class WorkerPool:
     def start_games(self, worker: int, command: EnvCommand) -> None:
         """Reset one worker with the command's seed. After a failure it starts there again."""
         self._games[worker] = command
-        if worker in self._unanswered and self._backend.can_reseed:
+        if worker in self._unanswered and self._backend.traits.can_reseed:
             self._unsent_commands[worker] = command._replace(reset=True)
             return
         if worker in self._unanswered:  # players write their recordings as they quit
@@ -242,7 +242,7 @@ class WorkerPool:
         self._start_at.clear()
         try:
             for worker in list(self._running):
-                if self._backend.in_process or worker not in self._working_since:
+                if self._backend.traits.in_process or worker not in self._working_since:
                     self._remove(worker)
                 else:
                     self._transport.ask_to_quit(worker)
@@ -254,9 +254,8 @@ class WorkerPool:
 
     def _open_transport(self) -> InlineTransport | ProcessTransport:
         backend, settings = self._backend, self.settings
-        if backend.in_process:
-            inline = cast(InlineBackend, backend)
-            return InlineTransport(inline, settings.timeout_s, settings.is_stopping)
+        if backend.traits.in_process:
+            return InlineTransport(backend, settings.timeout_s, settings.is_stopping)
         return ProcessTransport(backend, settings.workers)
 
     def _wait_for_quitting(self, hurry: bool) -> None:
@@ -384,7 +383,7 @@ class WorkerPool:
         quota.record(now, now - (since or now))
         if not self._has_worked:
             headline = f"{title} could not start."
-        elif not (failure.restart_may_help and self._backend.restartable):
+        elif not (failure.restart_may_help and self._backend.traits.restartable):
             headline = f"{title} cannot go on."
         elif refusal := quota.refusal():
             headline = f"{title} is not restarted again, because {refusal}."

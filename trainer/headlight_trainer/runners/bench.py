@@ -62,12 +62,12 @@ class Bench:
 
     def run(self) -> Iterator[DisplayResult]:
         backend = backend_for(self.config)
-        if not backend.restartable:
+        if not backend.traits.restartable:
             raise HeadlightError("bench starts its own players. Add --env BUILD, or --env demo.")
         modes = [self.display.mode]
         if self.display.mode == "auto":
             modes = ["none"] if self.config.engine_settings.no_graphics else _DISPLAYS
-            modes = [mode for mode in modes if mode != "egl" or not backend.needs_x]
+            modes = [mode for mode in modes if mode != "egl" or not backend.traits.needs_x]
         has_opened = False
         for mode in modes:
             result = self._on(backend, mode)
@@ -76,7 +76,7 @@ class Bench:
             # What draws nothing is the same on every display.
             if self.stop or result.display == "none":
                 return
-        if not backend.needs_x and self.display.mode == "auto" and not has_opened:
+        if not backend.traits.needs_x and self.display.mode == "auto" and not has_opened:
             yield self._on(backend, "none")
 
     def in_batch_mode(self, best: DisplayResult) -> DisplayResult | None:

@@ -118,7 +118,7 @@ def _play(
         if recorder:
             evaluator.watchers.append(recorder)
         if video:
-            video.fps = env_manager.backend.render_fps
+            video.fps = env_manager.backend.traits.render_fps
             window = partial(grab_window, env_manager.displays[0].environ())
             evaluator.watchers.append(Film(video, window if films_window else None))
         scores = evaluator.run(curriculum.command(), stop.__bool__)

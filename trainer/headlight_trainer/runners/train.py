@@ -111,7 +111,7 @@ def train(
             envs, placement = config.env_settings.num_envs, config.gym_settings.placement
             env_manager.start(envs, placement, curriculum.command())
             if not lockstep:  # where no timing may take threads away again
-                in_process = env_manager.backend.in_process
+                in_process = env_manager.backend.traits.in_process
                 choose_spinning(0 if in_process else env_manager.pool.settings.workers)
             # torch takes seconds to import, so that is done while the players start.
             with garbage_collection_paused():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from headlight_trainer.config.evaluation import EvalSettings
+from headlight_trainer.envs.backend import BackendTraits
 from headlight_trainer.envs.pool import PollResult
 from headlight_trainer.envs.steps import Aggregation, Stat
 from headlight_trainer.runners.evaluation import referee
@@ -72,7 +73,7 @@ def test_an_agent_that_never_comes_back_is_left_out(runs, monkeypatch):
 
 
 def test_unity_stats_go_to_the_episodes_that_end_with_them():
-    player = SimpleNamespace(can_reseed=False, restartable=True)
+    player = SimpleNamespace(traits=BackendTraits("build"))
     judge = referee.Referee(player, EvalSettings(episodes=3), ["Agent"])
     judge.assign(0, 1)
 

@@ -42,7 +42,7 @@ class Players:
         console = Console(quiet_stdout=True)
         self.warn = console.warn
         self.timeout_s = env.timeout_wait
-        self._is_restartable = backend.restartable
+        self._is_restartable = backend.traits.restartable
         with self.closed_on_error():
             logs = _log_folder(log_dir, stack)
             # The request is never entered, so the caller's signal handlers stay as they are.

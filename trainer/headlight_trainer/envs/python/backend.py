@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.envs.backend import (
+    BackendTraits,
     EnvBackend,
-    EnvironmentKind,
     Game,
     Launch,
     Placement,
@@ -24,7 +24,6 @@ from headlight_trainer.envs.python.placement import (
     lay_out,
 )
 from headlight_trainer.envs.spec import BehaviorSpec
-from headlight_trainer.envs.worker.channel import WorkerChannel
 from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_trainer.utils.cores import own_cores
 from headlight_xorg.errors import HeadlightError
@@ -75,28 +74,18 @@ class PythonBackend(EnvBackend):
         return cls(EnvFactory(str(env.env_path), options), samplers, rules, env.lockstep, asked)
 
     @property
-    def kind(self) -> EnvironmentKind:
-        return "gym in the trainer" if self.in_process else "gym"
-
-    @property
-    def in_process(self) -> bool:
-        return self.factory.in_process
-
-    @property
-    def can_reseed(self) -> bool:
-        return True
-
-    @property
-    def needs_x(self) -> bool:
-        return False
-
-    @property
-    def draws(self) -> bool:
-        return self.measured is None or self.measured.draws
-
-    @property
-    def is_kept(self) -> bool:
-        return bool(self.measured and self.measured.kept_in)
+    def traits(self) -> BackendTraits:
+        in_process, measured = self.factory.in_process, self.measured
+        return BackendTraits(
+            "gym in the trainer" if in_process else "gym",
+            can_reseed=True,
+            in_process=in_process,
+            needs_x=False,
+            draws=measured.draws if measured else True,
+            hints=measured.hints if measured else (),
+            render_fps=measured.render_fps if measured else None,
+            is_kept=bool(measured and measured.kept_in),
+        )
 
     @property
     def env_info(self) -> EnvInfo:
@@ -111,14 +100,6 @@ class PythonBackend(EnvBackend):
             measured.copies,
             measured.can_use_spare_cores(own_cores(), self.lockstep),
         )
-
-    @property
-    def hints(self) -> tuple[str, ...]:
-        return self.measured.hints if self.measured else ()
-
-    @property
-    def render_fps(self) -> float | None:
-        return self.measured.render_fps if self.measured else None
 
     def title(self, worker: int) -> str:
         return f"Environment {worker}"
@@ -220,6 +201,3 @@ class PythonBackend(EnvBackend):
                     batch.reset()
                 elif not (command and batch.change_lesson(writer)):
                     batch.step(actions)
-
-    def run(self, channel: WorkerChannel, launch: Launch) -> None:
-        channel.serve(self.play(channel, launch))

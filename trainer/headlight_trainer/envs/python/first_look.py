@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from headlight_trainer.envs.backend import (
+    BackendTraits,
     EnvBackend,
-    EnvironmentKind,
     Game,
     Handover,
     Launch,
@@ -23,7 +23,6 @@ from headlight_trainer.envs.backend import (
 )
 from headlight_trainer.envs.python.placement import EMULATOR_PACKAGES, Measurement
 from headlight_trainer.envs.steps import Aggregation, Stat
-from headlight_trainer.envs.worker.channel import WorkerChannel
 from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_xorg.errors import HeadlightError
 
@@ -66,22 +65,11 @@ class _Look(EnvBackend):
     yields: bool = False  # to the trainer's process, rather than make a simulator
 
     @property
-    def kind(self) -> EnvironmentKind:
-        return "gym"
-
-    @property
-    def restartable(self) -> bool:
-        return False
-
-    @property
-    def in_process(self) -> bool:
-        return self.subject.in_process
+    def traits(self) -> BackendTraits:
+        return BackendTraits("gym", restartable=False, in_process=self.subject.factory.in_process)
 
     def title(self, worker: int) -> str:
         return f"The environment '{self.subject.factory.name}'"
-
-    def run(self, channel: WorkerChannel, launch: Launch) -> None:
-        channel.serve(self.play(channel, launch))
 
     def play(self, writer: StepWriter, launch: Launch) -> Game:
         from headlight_trainer.envs.python.probe import probe

@@ -112,7 +112,9 @@ def _copies_to_make(subject: "PythonBackend") -> int:
     """Choose the size that the run will have, should the environment be a batch that is kept."""
     is_resizable, own = number_of_copies(subject.factory)
     # An emulator's time to start grows with its copies, and several workers will share them.
-    if not is_resizable or (sys.modules.keys() & EMULATOR_PACKAGES and not subject.in_process):
+    if not is_resizable or (
+        sys.modules.keys() & EMULATOR_PACKAGES and not subject.factory.in_process
+    ):
         return 1
     return subject.asked_envs or own or _DEFAULT_COPIES
 
@@ -120,7 +122,7 @@ def _copies_to_make(subject: "PythonBackend") -> int:
 def _is_worth_keeping(subject: "PythonBackend", measured: Measurement, is_slow: bool) -> bool:
     if measured.is_emulator and measured.is_resizable:
         return False
-    if subject.in_process:
+    if subject.factory.in_process:
         return measured.gives_tensors or is_slow or not (measured.draws or measured.is_emulator)
     is_whole_run = not measured.gives_tensors if measured.is_batched else subject.asked_envs == 1
     return is_slow and is_whole_run

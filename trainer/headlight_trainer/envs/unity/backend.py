@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from headlight_trainer.config.defaults import EnvInfo
 from headlight_trainer.config.env_names import DEMO
-from headlight_trainer.envs.backend import EnvBackend, EnvironmentKind, Launch, Placement
+from headlight_trainer.envs.backend import BackendTraits, EnvBackend, Launch, Placement
 from headlight_trainer.envs.logs import log_files, read_ends
 from headlight_trainer.envs.python.placement import affordable_cores
 from headlight_trainer.envs.steps import EnvironmentLost
@@ -89,12 +89,8 @@ class UnityBackend(EnvBackend):
         )
 
     @property
-    def kind(self) -> EnvironmentKind:
-        return "build" if self.command else "editor"
-
-    @property
-    def restartable(self) -> bool:
-        return bool(self.command)
+    def traits(self) -> BackendTraits:
+        return BackendTraits("build" if self.command else "editor", restartable=bool(self.command))
 
     @property
     def env_info(self) -> EnvInfo:

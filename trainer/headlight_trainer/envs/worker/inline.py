@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Mapping
 
-from headlight_trainer.envs.backend import InlineBackend, Launch
+from headlight_trainer.envs.backend import EnvBackend, Launch
 from headlight_trainer.envs.steps import Actions, EnvCommand, Failure, Steps
 from headlight_trainer.envs.worker.block_table import AllocateBytes
 from headlight_trainer.envs.worker.process import LaunchContext
@@ -28,7 +28,7 @@ class InlineTransport:
     decoding_s = 0.0
 
     def __init__(
-        self, backend: InlineBackend, timeout_s: float, is_stopping: Callable[[], bool]
+        self, backend: EnvBackend, timeout_s: float, is_stopping: Callable[[], bool]
     ) -> None:
         self.backend = backend
         self._timeout_s = timeout_s

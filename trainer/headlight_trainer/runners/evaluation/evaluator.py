@@ -96,9 +96,15 @@ class Evaluator:
         info, episodes = backend.env_info, self._settings.episodes
         is_users_own = ":" in str(env.env_path) and not (info.is_cheap or info.is_batched)
         # The user's own code, trained alone, may drive something of which there is only one.
-        if not backend.restartable or info.copies == 1 or (is_users_own and env.num_envs == 1):
+        if (
+            not backend.traits.restartable
+            or info.copies == 1
+            or (is_users_own and env.num_envs == 1)
+        ):
             return 1
-        usual = 2 * info.cores if backend.can_reseed else affordable_cores(_PLAYER_BYTES) // 2
+        usual = (
+            2 * info.cores if backend.traits.can_reseed else affordable_cores(_PLAYER_BYTES) // 2
+        )
         processes = math.ceil(share_of_cores * max(env.num_envs, usual))
         limit = max(processes, _CHEAP_COPIES if info.is_cheap else _MIN_COPIES)
         if backend.place(limit, own_cores(), placement).workers > processes:

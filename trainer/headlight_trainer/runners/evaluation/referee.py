@@ -84,7 +84,10 @@ class Referee:
         self.generators: dict[int, np.random.Generator] = defaultdict(np.random.default_rng)
         self._wanted, self._max_steps = episodes, settings.max_episode_steps
         self._first_seed = self._next_seed = settings.seed * _SEEDS_APART % 2**30
-        self._is_player, self._is_editor = not backend.can_reseed, not backend.restartable
+        self._is_player, self._is_editor = (
+            not backend.traits.can_reseed,
+            not backend.traits.restartable,
+        )
         self._max_per_game = max(episodes, _MAX_EPISODES_PER_GAME)
         # How many of a behavior's episodes a game is to score, and how many it is sure to have.
         self._share, self._min_yield, self._max_empty = self._max_per_game, 1, _MAX_EMPTY_GAMES
