@@ -12,7 +12,8 @@ from headlight_trainer.envs.steps import Steps
 # Both are multiples of the largest usual reward, or of 1.
 _RARE, _EXPLODED = 100.0, 1e6
 _TIMES_UNTIL_USUAL = 4
-_MAX_USUAL = 1e15  # float32 cannot hold the squares of much larger returns
+_SAVED = ("largest", "rare_count", "smallest_rare")
+_MAX_USUAL = 2.0**50  # float32 cannot hold the squares of much larger returns
 
 
 class RewardLimit:
@@ -65,9 +66,7 @@ class RewardLimit:
             )
 
     def state_dict(self) -> dict[str, float]:
-        names = ("largest", "rare_count", "smallest_rare")
-        return dict(zip(names, to_numpy(self._state).tolist(), strict=False))
+        return dict(zip(_SAVED, to_numpy(self._state).tolist(), strict=False))
 
     def load_state_dict(self, state: Mapping[str, float]) -> None:
-        rare = state.get("rare_count", 0), state.get("smallest_rare", _MAX_USUAL)
-        self._state = np.array([state["largest"], *rare, 0], np.float32)
+        self._state = np.array([*(state[name] for name in _SAVED), 0], np.float32)

@@ -95,4 +95,4 @@ class RewardScale:
         return dict(zip(_STATISTICS, to_numpy(self._statistics).tolist(), strict=True))
 
     def load_state_dict(self, state: Mapping[str, float]) -> None:
-        self._statistics = np.array([state.get(name, 0.0) for name in _STATISTICS])
+        self._statistics = np.array([state[name] for name in _STATISTICS])

@@ -57,8 +57,18 @@ def _note_exploration(contents: dict[str, Any]) -> None:
         contents["parts"]["exploration"] = {"progress": contents["step"] / max(1.0, length)}
 
 
+def _add_reward_statistics(contents: dict[str, Any]) -> None:
+    added = {
+        "reward_limit": {"rare_count": 0.0, "smallest_rare": 2.0**50},
+        "reward_scale": {"floor": 0.0},
+    }
+    for name in added.keys() & contents["parts"].keys():
+        contents["parts"][name] |= added[name]
+
+
 # Each with the format that made it necessary, oldest first.
 _STEPS: tuple[tuple[int, Callable[[dict[str, Any]], None]], ...] = (
     (2, _rename_attributes),
     (3, _note_exploration),
+    (3, _add_reward_statistics),
 )  # fmt: skip
