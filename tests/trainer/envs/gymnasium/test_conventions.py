@@ -184,13 +184,6 @@ def test_the_statistics_of_wrappers_go_on_from_a_saved_policy_or_are_frozen(make
     assert name in restore_wrapper_state(gymnasium.Wrapper(Counter()), state, freeze=True)
 
 
-def test_a_policy_cannot_stand_in_for_a_normalizer_that_is_not_the_last_wrapper():
-    inner = wrappers.NormalizeObservation(Counter(), epsilon=0.5)
-    outer = wrappers.TransformObservation(inner, np.sign, inner.observation_space)
-    found = [read_wrapper_state(env)["NormalizeObservation.obs_rms"] for env in (inner, outer)]
-    assert [moments.get("epsilon") for moments in found] == [0.5, None]
-
-
 def scaled(env):
     return wrappers.RecordEpisodeStatistics(wrappers.NormalizeReward(env))
 

@@ -1,5 +1,4 @@
 import json
-from unittest import mock
 
 import imageio_ffmpeg
 import pytest
@@ -131,11 +130,8 @@ def test_a_wrappers_statistics_reach_eval_and_load_frozen(runs):
     for path in (runs.run, runs.run / "Counter.onnx"):
         headlight.load(path, env=(env := NormalizeObservation(Counter(50))))
         assert env.reset()[0] == env.reset()[0] == pytest.approx(-1.7, abs=0.15)
-    with mock.patch.object(
-        (bare := headlight.load(runs.run))._actor, "act", wraps=bare._actor.act
-    ) as act:
-        bare.predict(Counter(50).reset()[0])
-    assert act.call_args.args[0][0][0] == pytest.approx(env.reset()[0], abs=1e-5)
+    with pytest.raises(headlight.HeadlightError, match=r"load\(\.\.\., env=env\)"):
+        headlight.load(runs.run)
     expected = sum(float(env.step(0)[0][0]) for _ in range(50))
     scores = runs.command("eval", "ppo", "--json", "--episodes", 2, "--display", "none")
     assert json.loads(scores.out)["Counter"] == pytest.approx([expected] * 2, abs=1e-3)

@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorObservationWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from headlight_trainer.envs.arrays import is_tensor, to_numpy
 from headlight_trainer.envs.gymnasium.checks import check_reward
@@ -22,7 +22,6 @@ EPISODE_RECORDERS = ("RecordEpisodeStatistics", "Monitor")
 
 _MOMENTS = ("mean", "var", "count")
 _REWARD_SCALER = re.compile("(Normaliz|Scal).*Reward|Reward.*(Normaliz|Scal)")
-_OBSERVATION_WRAPPERS = (gymnasium.ObservationWrapper, VectorObservationWrapper)
 
 
 class ActionRepeat(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -73,19 +72,12 @@ def total_unscaled_rewards(env: Any, totals: np.ndarray) -> bool:
 
 
 def read_wrapper_state(env: Any) -> dict[str, Any]:
-    """Collect the running moments of wrappers such as NormalizeObservation and NormalizeReward.
-
-    Gymnasium's NormalizeObservation also leaves its epsilon, if it is the last to change the
-    observation. A loaded policy can then take its place.
-    """
+    """Collect the running moments of wrappers such as NormalizeObservation and NormalizeReward."""
     state = {}
-    changers = [layer for layer in layers_of(env) if isinstance(layer, _OBSERVATION_WRAPPERS)]
-    for name, layer, moments in _running_moments(env):
+    for name, _, moments in _running_moments(env):
         values = {key: to_numpy(getattr(moments, key)) for key in _MOMENTS}
         if all(np.isfinite(each).all() for each in values.values()):
             state[name] = {key: each.tolist() for key, each in values.items()}
-            if changers[:1] == [layer] and type(layer).__module__.startswith("gymnasium."):
-                state[name]["epsilon"] = layer.epsilon
     return state
 
 

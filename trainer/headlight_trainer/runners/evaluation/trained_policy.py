@@ -4,7 +4,6 @@ import contextlib
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from headlight_trainer.envs.arrays import to_numpy
 from headlight_trainer.envs.gymnasium.codec import SpaceCodec
-from headlight_trainer.envs.gymnasium.observations import Leaf
 from headlight_trainer.envs.gymnasium.wrappers import restore_wrapper_state
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.actor import Actor, ActorState
@@ -23,17 +21,9 @@ from headlight_xorg.errors import HeadlightError
 class TrainedPolicy:
     """Chooses an environment's actions from its observations, on the CPU."""
 
-    def __init__(
-        self,
-        actor: Actor,
-        spaces: Mapping[str, Any] | None,
-        moments: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Given the `moments` of a NormalizeObservation, it does that wrapper's work too."""
+    def __init__(self, actor: Actor, spaces: Mapping[str, Any] | None) -> None:
         self._actor = actor
         self._codec = SpaceCodec.from_json(spaces) if spaces else SpaceCodec.of_sensors(actor.spec)
-        if moments:
-            self._codec.leaves = [_normalizing(leaf, moments) for leaf in self._codec.leaves]
         self.behavior = actor.spec.name
         self.observation_space = self._codec.observation_space
         self.action_space = self._codec.action_space
@@ -92,8 +82,8 @@ def load(
     A run with several behaviors needs one's name. `best` takes its best checkpoint, and not the
     latest. A checkpoint that names the user's own encoder or algorithm imports it.
 
-    A policy that was trained under NormalizeObservation normalizes its observations itself. Given
-    an `env` with such wrappers, they get the statistics of training instead, frozen.
+    A policy that was trained under a wrapper such as NormalizeObservation needs `env`, wrapped in
+    the same way. Its wrappers get the statistics of training, frozen.
     """
     source = open_source(Path(path), warnings.warn, best)
     if behavior is None and len(source.specs) == 1:
@@ -105,24 +95,15 @@ def load(
     missing = state = (spec.spaces or {}).get("wrappers", {})
     if env is not None:
         missing = restore_wrapper_state(env, state, freeze=True)
-    needed = {name: state[name] for name in missing if not name.endswith("return_rms")}
-    moments = next(iter(needed.values()), None)
-    if len(needed) > 1 or (moments and "epsilon" not in moments):
+    if needed := [name for name in missing if not name.endswith("return_rms")]:
         raise HeadlightError(
-            f"This policy needs observations normalized by {', '.join(needed)}, which it cannot "
-            "do itself. Wrap your environment as for training, and pass it as load(..., env=env)."
+            f"This policy needs observations normalized by {', '.join(needed)}. Wrap your "
+            "environment as for training, and pass it as load(..., env=env) to get the statistics."
         )
     live = None if spec.spaces else _spec_of_environment(source.configuration)
     actor = (live and source.actor(behavior, live)) or source.actor(behavior)
     assert actor
-    return TrainedPolicy(
-        actor, live.spaces if live and actor.spec.fits(live) else spec.spaces, moments
-    )
-
-
-def _normalizing(leaf: Leaf, moments: Mapping[str, Any]) -> Leaf:
-    mean, std = np.array(moments["mean"]), np.sqrt(np.add(moments["var"], moments["epsilon"]))
-    return replace(leaf, convert=lambda batch: leaf.convert((batch - mean) / std))
+    return TrainedPolicy(actor, live.spaces if live and actor.spec.fits(live) else spec.spaces)
 
 
 def _spec_of_environment(stored: Path | None) -> BehaviorSpec | None:
