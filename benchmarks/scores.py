@@ -30,7 +30,7 @@ TASKS = {
 
 def row_for(env, steps):
     def ours(trial):
-        trial.run(trial.train_command({}, "--env", env, "--max-steps", steps))
+        trial.run(trial.train_command({}, "--env", env, "--max-steps", steps, "--lockstep"))
         report = trial.run([*HEADLIGHT, "eval", "./run", "--episodes", EPISODES, "--json"])
         [returns] = json.loads(report).values()
         return fmean(returns)

@@ -66,9 +66,11 @@ class PpoTraits(OnPolicyTraits):
     def defaults(cls, has_images: bool) -> dict[str, Any]:
         hyperparameters = {
             "batch_size": 256,
-            "buffer_size": 2048,
+            "buffer_size": 2048 if has_images else 1024,
             "learning_rate": 5e-4 if has_images else 1e-3,
             "num_epoch": 4 if has_images else 10,
+            "epsilon_schedule": "constant",
+            "max_grad_norm": 0.5,
         }
         return {"hyperparameters": hyperparameters}
 

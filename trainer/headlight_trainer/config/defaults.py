@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 from headlight_trainer.config.algorithms import traits_of
 from headlight_trainer.config.document import Document
-from headlight_trainer.config.hyperparameters import OnPolicySettings
+from headlight_trainer.config.hyperparameters import OnPolicySettings, PpoSettings
 
 _MANY_COPIES = 128
-_STEPS_PER_COPY = 24
+_STEPS_PER_COPY = 24  # of many copies, as in rsl_rl
+_MIN_STEPS_PER_COPY = 32  # of fewer
 _MAX_DEMO_PLAYERS = 8  # with more, a buffer would hold under 16 steps of each agent
 
 
@@ -21,6 +22,7 @@ class EnvInfo(NamedTuple):
     is_batched: bool = False
     copies: int | None = None  # a batched environment's own number, if it has one
     has_spare_cores: bool = False  # and a step costs enough to move to them
+    has_unbounded_actions: bool = False
 
 
 class SensorInfo(Protocol):
@@ -99,10 +101,16 @@ def gym_defaults(trainer: str, env_info: EnvInfo, num_envs: int | None = None) -
         "time_horizon": 256,
         "summary_freq": 5000,
     }
-    settings = common | own | {"network_settings": network | own.get("network_settings", {})}
+    settings: dict[str, Any] = common | own
+    settings |= {"network_settings": network | own.get("network_settings", {})}
     copies = num_envs or gym_num_envs(trainer, env_info)
     if copies >= _MANY_COPIES and issubclass(traits.Settings, OnPolicySettings):
         return _for_many_copies(settings, copies)
+    hyper = settings["hyperparameters"] = dict(settings["hyperparameters"])
+    if traits.on_policy and "buffer_size" in hyper:
+        hyper["buffer_size"] = max(hyper["buffer_size"], _MIN_STEPS_PER_COPY * copies)
+    if issubclass(traits.Settings, PpoSettings) and not env_info.has_unbounded_actions:
+        hyper.setdefault("init_std", 3.0)  # half of an action's range
     return settings
 
 

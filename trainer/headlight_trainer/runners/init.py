@@ -69,8 +69,8 @@ def first_config(
         has_chosen or _has_opponents(behaviors) or any(s.in_groups for s in behaviors.values())
     ):
         # One copy was timed. Those of the run step side by side, as far as there are cores.
-        envs = request.resolve(env_info).env_settings.num_envs
-        envs = own_cores() if isinstance(envs, Unmeasured) else envs
+        asked = request.resolve(env_info).env_settings.num_envs
+        envs = own_cores() if isinstance(asked, Unmeasured) else asked
         factor = envs / timing.num_envs if env_info.is_batched else min(envs, own_cores())
         timing = timing._replace(steps_per_s=factor * timing.steps_per_s)
         is_efficient, reason = quicker_way(timing, config)

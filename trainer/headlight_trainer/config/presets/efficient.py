@@ -118,7 +118,7 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation, has_images: 
     scale = max(1, copies // _USUAL_COPIES)
     usual_steps = 20_000 if situation.env == DEMO else 100_000 * scale
     steps = settings["max_steps"] = situation.own.get(("max_steps",)) or usual_steps
-    growth, low, high = min(scale, 16), *hyper["auto_steps_per_update"]
+    growth, (low, high) = min(scale, 16), hyper["auto_steps_per_update"]
     ratios = [scale * low, scale * high]
     if settings["preset_size"] == "large":
         # A small step on a GPU costs what its launches cost, so a larger one is nearly free.

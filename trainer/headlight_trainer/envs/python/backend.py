@@ -99,6 +99,7 @@ class PythonBackend(EnvBackend):
             measured.is_batched,
             measured.copies,
             measured.can_use_spare_cores(own_cores(), self.lockstep),
+            any(spec.unbounded_actions for spec in measured.specs),
         )
 
     def title(self, worker: int) -> str:
