@@ -60,6 +60,13 @@ def test_the_policy_imitates_from_its_first_step_and_updates_do_not_undo_that(cl
     assert accuracy(behavior) > 0.9
 
 
+def test_sacs_entropy_bonus_stays_small_until_cloning_has_faded(cloner):
+    algorithm = cloner("sac", steps=1000).algorithm
+    for progress, expected in ((1.0, 1.0), (0.0, 0.01)):
+        algorithm.begin_update(progress)
+        assert algorithm.entropy_coefficients[0].exp().item() == pytest.approx(expected)
+
+
 def test_only_a_new_policy_in_a_python_environment_is_cloned_first_by_default(cloner):
     cloning = cloner().schedule.cloning
     assert (cloning.pretrain_steps(False), cloning.pretrain_steps(has_weights=True)) == (2000, 0)

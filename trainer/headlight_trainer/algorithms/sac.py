@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from headlight_trainer.algorithms.base import AlgorithmContext, Objective
+from headlight_trainer.algorithms.base import AlgorithmContext, Metrics, Objective
 from headlight_trainer.algorithms.off_policy import ValueLearning
 from headlight_trainer.compute.transfer import Tensors
 from headlight_trainer.config.algorithms import SacTraits
@@ -75,10 +75,12 @@ class SAC(SacTraits, ValueLearning):
         """Random critics would wreck the actor, so it waits until their targets have caught up."""
         self.schedule.learner.objectives["actor"].start = round(5 / max(self.hyper.tau, 1e-3))
 
-    def start_from_clone(self) -> None:
-        """A large entropy bonus would turn the cloned actions back into noise."""
-        super().start_from_clone()
-        self.entropy_coefficients[0].data.clamp_max_(math.log(_MAX_CLONED_COEFFICIENT))
+    def begin_update(self, progress: float) -> Metrics:
+        # Cloning holds the entropy below its target, so its coefficients would grow without end.
+        cloning = self.schedule.cloning
+        if cloning and cloning.holds_clone(progress * self.settings.max_steps):
+            self.entropy_coefficients[0].data.clamp_max_(math.log(_MAX_CLONED_COEFFICIENT))
+        return super().begin_update(progress)
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         """Return the two critics' errors, and tensors to log, by tag."""

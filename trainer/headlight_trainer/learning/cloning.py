@@ -71,6 +71,14 @@ class Cloning:
         steps = _PRETRAIN_EPOCHS * (len(self._first_rows) // self._size)
         return min(max(steps, _MIN_PRETRAIN_STEPS), _MAX_PRETRAIN_STEPS)
 
+    def holds_clone(self, step: float) -> bool:
+        """Whether cloning comes before the first step too, and has not yet faded out."""
+        own = self.settings
+        comes_first = own.pretrain_steps or (
+            own.pretrain_steps is None and not self._algorithm.policy.spec.is_from_unity
+        )
+        return bool(self._lr and comes_first) and not 0 < own.steps <= step
+
     def pretrain(self, steps: int) -> Iterator[Result]:
         """Queue what is left of the first `steps` gradient steps, one at a time."""
         for rows in islice(self._minibatches, steps - self.steps_taken):

@@ -81,7 +81,9 @@ class ProgressDisplay(Callback):
             run.console.say(f"{name} ended at {self.progress(run, name)}")
             if run.config.checkpoint_settings.inference:
                 continue
-            if not trainer.updates and trainer.step >= trainer.settings.max_steps:
+            cloning = trainer.schedule.cloning
+            has_learned = trainer.updates or (cloning and cloning.steps_taken)
+            if not has_learned and trainer.step >= trainer.settings.max_steps:
                 run.console.warn(
                     f"{name} made no update, so it learned nothing this time. Raise max_steps, "
                     "or lower the buffer_size or buffer_init_steps that an update waits for."

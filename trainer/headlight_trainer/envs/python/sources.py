@@ -25,6 +25,9 @@ _PACKAGE_OF_PREFIX = {
     "BabyAI-": "minigrid",
     "MiniWorld-": "miniworld",
     "mpe/": "mpe2",
+    **dict.fromkeys(
+        ("Fetch", "HandReach", "HandManipulate", "PointMaze_", "AntMaze_"), "gymnasium_robotics"
+    ),
     **dict.fromkeys(("GymV21Environment-", "GymV26Environment-", "dm_control/"), "shimmy"),
     **dict.fromkeys(("atari/", "butterfly/", "classic/", "sisl/"), "pettingzoo"),
     **dict.fromkeys(
