@@ -60,10 +60,11 @@ def test_the_policy_imitates_from_its_first_step_and_updates_do_not_undo_that(cl
     assert accuracy(behavior) > 0.9
 
 
-def test_sacs_entropy_bonus_stays_small_until_cloning_has_faded(cloner):
+def test_sacs_actor_and_entropy_bonus_are_held_back_until_cloning_has_faded(cloner):
     algorithm = cloner("sac", steps=1000).algorithm
-    for progress, expected in ((1.0, 1.0), (0.0, 0.01)):
+    for progress, expected, delay in ((1.0, 1.0, 1), (0.0, 0.01, 10)):
         algorithm.begin_update(progress)
+        assert algorithm.schedule.learner.objectives["actor"].every == delay
         assert algorithm.entropy_coefficients[0].exp().item() == pytest.approx(expected)
 
 

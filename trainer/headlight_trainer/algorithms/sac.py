@@ -20,7 +20,7 @@ from headlight_trainer.models.value_bins import ValueBins
 _DISCRETE_ENTROPY_FRACTION = 0.2  # of a branch's greatest entropy, as its target
 _BIN_UNIT = 0.1  # finer than DQN's, since the policy follows small differences in value
 _MIN_TEMPERATURE = 1e-6
-_MAX_CLONED_COEFFICIENT = 0.01
+_MAX_CLONED_COEFFICIENT, _CLONED_DELAY = 0.01, 10
 _STATE = "critic_memory"
 
 
@@ -76,10 +76,13 @@ class SAC(SacTraits, ValueLearning):
         self.schedule.learner.objectives["actor"].start = round(5 / max(self.hyper.tau, 1e-3))
 
     def begin_update(self, progress: float) -> Metrics:
-        # Cloning holds the entropy below its target, so its coefficients would grow without end.
-        cloning = self.schedule.cloning
-        if cloning and cloning.holds_clone(progress * self.settings.max_steps):
-            self.entropy_coefficients[0].data.clamp_max_(math.log(_MAX_CLONED_COEFFICIENT))
+        if cloning := self.schedule.cloning:
+            holds = cloning.holds_clone(progress * self.settings.max_steps)
+            # Step for step, the actor outruns cloning toward actions that the critics never saw.
+            delay = self.hyper.policy_delay * (_CLONED_DELAY if holds else 1)
+            self.schedule.learner.objectives["actor"].every = delay
+            if holds:  # the entropy stays below its target, so these would grow without end
+                self.entropy_coefficients[0].data.clamp_max_(math.log(_MAX_CLONED_COEFFICIENT))
         return super().begin_update(progress)
 
     def critic_loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
