@@ -13,17 +13,17 @@ EPISODES = 20
 ROLLOUT = 2048  # Stable-Baselines3 takes its steps in these, so every length is a multiple
 # Each task's environment, and its length in rollouts.
 TASKS = {
-    "cartpole": ("CartPole-v1", 25),
-    "acrobot": ("Acrobot-v1", 25),
-    "mountaincar": ("MountainCarContinuous-v0", 25),
+    "cartpole": ("CartPole-v1", 10),
+    "acrobot": ("Acrobot-v1", 10),
+    "mountaincar": ("MountainCarContinuous-v0", 12),
     "pendulum": ("Pendulum-v1", 50),
-    "frozenlake": ("FrozenLake-v1", 25),
-    "identity": ("stable_baselines3.common.envs:IdentityEnvBox", 10),
+    "frozenlake": ("FrozenLake-v1", 10),
+    "identity": ("stable_baselines3.common.envs:IdentityEnvBox", 5),
     "lunarlander": ("LunarLander-v3", 100),
     "bipedalwalker": ("BipedalWalker-v3", 100),
-    "invertedpendulum": ("InvertedPendulum-v5", 15),
-    "reacher": ("Reacher-v5", 50),
-    "hopper": ("Hopper-v5", 50),
+    "invertedpendulum": ("InvertedPendulum-v5", 10),
+    "reacher": ("Reacher-v5", 10),
+    "hopper": ("Hopper-v5", 10),
     "halfcheetah": ("HalfCheetah-v5", 50),
 }
 
