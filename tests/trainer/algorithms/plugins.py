@@ -41,6 +41,15 @@ class DecayedPPO(PPO):
         return loss + 0.01 * decay, metrics | {"Losses/Decay": decay}
 
 
+class DivergingPPO(PPO):
+    def advance_to(self, step):
+        self._gain = 1.0 if step < 700 else torch.inf
+
+    def loss(self, batch):
+        loss, metrics = super().loss(batch)
+        return self._gain * loss, metrics
+
+
 class Extension:
     """Adds a layer, a bare weight and a hook, swaps a layer, and looks without gradients first."""
 

@@ -163,8 +163,9 @@ def test_bad_numbers_that_persist_stop_the_run(runs):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_nan_weights_never_replace_a_good_checkpoint(runs):
-    build = runs.build("count", "--fault", "huge-reward", "--at", 40)
-    error = runs.refused(runs.config(**ENDLESS, checkpoint_interval=600), "--env", build)
+    diverging = "tests.trainer.algorithms.plugins:DivergingPPO"
+    config = runs.config(trainer_type=diverging, max_steps=5000, checkpoint_interval=600)
+    error = runs.refused(config, "--env", runs.build("count"))
     assert "became NaN or infinite" in error
     assert runs.checkpoint().step == 608
     assert all(weights.isfinite().all() for weights in runs.checkpoint().parts["policy"].values())

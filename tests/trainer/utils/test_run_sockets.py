@@ -57,6 +57,6 @@ def test_costly_values_are_computed_rarely():
         paced.charge(0.1)
         return time.monotonic()
 
-    paced = Paced(compute, least_s=0, share=0.01)
+    paced = Paced(compute, min_s=0, share=0.01)
     paced.get()
     assert paced.get() == paced.get() and paced.due_in_s == pytest.approx(10, abs=2)

@@ -54,7 +54,9 @@ def _note_exploration(contents: dict[str, Any]) -> None:
     if settings["trainer_type"] == "dqn":
         share = hyper.get("exploration_fraction", 0.2)
         length = hyper.get("exploration_steps") or share * settings["max_steps"]
-        contents["parts"]["exploration"] = {"progress": contents["step"] / max(1.0, length)}
+        contents["parts"]["exploration"] = {
+            "progress": min(1.0, contents["step"] / max(1.0, length))
+        }
 
 
 def _add_reward_statistics(contents: dict[str, Any]) -> None:

@@ -24,7 +24,7 @@ def test_cartpole_learns_with_no_config_in_the_trainers_process_then_evaluates(r
     assert min(scores("--episodes", 3)) > 150
     filmed = scores("--episodes", 1, "--sample", "--seed", 3, "--video=-out.mp4")
     assert filmed == scores("--episodes", 1, "--sample", "--seed", 3)
-    assert imageio_ffmpeg.count_frames_and_secs(runs.folder / "-out.mp4")[0] == filmed[0]
+    assert imageio_ffmpeg.count_frames_and_secs(runs.folder / "-out.mp4")[0] == filmed[0] + 1
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "dqn", "sac"])

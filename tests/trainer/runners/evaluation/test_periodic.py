@@ -44,7 +44,7 @@ def test_a_run_stops_at_its_goal(runs, goal, steps, said):
 
 @pytest.mark.parametrize("copied_bytes", [0, 2**30])
 def test_without_evaluation_the_best_is_by_training_return(runs, monkeypatch, copied_bytes):
-    monkeypatch.setattr(best_model, "_COPIED_BYTES", copied_bytes)
+    monkeypatch.setattr(best_model, "_MAX_COPIED_BYTES", copied_bytes)
     monkeypatch.setattr(best_model, "_WRITE_EVERY_S", 0)
     falling = {"kwargs": {"sees": False, "bonus_per_step": -1}}
     config = runs.config({"gym_settings": falling}, summary_freq=100)
