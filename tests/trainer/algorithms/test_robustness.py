@@ -247,7 +247,8 @@ def test_a_layer_that_takes_new_storage_when_it_is_moved_is_trained(trainer):
 def test_a_weight_that_had_a_gradient_and_did_not_move_is_an_error():
     behavior = behavior_of(VECTOR_SPEC)
     bias = behavior.policy.backbone.layers[0].bias.detach()
-    behavior.parts()["optimizer"].register_step_post_hook(lambda *_: bias.zero_())
+    optimizer = behavior.parts()["optimizer"]
+    optimizer.step = lambda step=optimizer.step: (step(), bias.zero_())
     collect(behavior)
     with pytest.raises(HeadlightError, match=r"did not move: policy\.backbone"):
         list(behavior.learn())

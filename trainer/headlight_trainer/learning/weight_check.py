@@ -33,13 +33,14 @@ class WeightCheck:
             return False
         schedule.join()
         lr, theirs = algorithm.learning_rate_at(step), set(algorithm.self_trained_weights())
-        ours = {w: each for each in schedule.optimizers().values() for w in each.parameters}
+        optimizers = schedule.optimizers().values()
+        ours = {weight: size for each in optimizers for weight, size in each.unit_steps().items()}
         stuck = []
         for weight, (name, before) in self._before.items():
             if weight in theirs or not weight.equal(before):
                 continue
             if weight in ours:
-                size = ours[weight].unit_step(weight)
+                size = ours[weight]
             elif schedule.learner.objectives:  # it was put in after the optimizers were made
                 size = torch.full_like(before, torch.inf)
             else:
