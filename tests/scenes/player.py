@@ -73,8 +73,6 @@ def spoil(entry, fault):
         entry["reward"] = float("nan")
     elif fault == "nan-obs":
         entry["observations"][0].float_data.data[0] = float("inf")
-    elif fault == "huge-reward":
-        entry["reward"] = 3e38
 
 
 def flood(options):

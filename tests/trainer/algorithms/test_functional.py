@@ -44,7 +44,8 @@ def divisor_after(rewards, gamma, normalizes, has_bins, ends_at=(), terminated=T
     for at, reward in enumerate(rewards):
         ends = [terminated] * (at in ends_at)
         steps = make_steps(VECTOR_SPEC, [0], reward=reward, ended=len(ends), terminated=ends)
-        scale.add(scale.measure(steps, steps.reward))
+        scale.observe(steps, steps.reward)
+    scale.add(scale.take_unseen())
     scale.refresh()
     return scale.divisor.item()
 

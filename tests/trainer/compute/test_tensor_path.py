@@ -75,7 +75,7 @@ def test_rollouts_and_updates_run_on_meta_tensors_with_as_many_calls_for_any_cop
                 ((_, actions),) = behavior.decide([steps_at(time, copies, "meta")])
                 assert actions.continuous.is_meta and actions.discrete.shape == (copies, 1)
                 if behavior.algorithm.is_due():
-                    behavior.algorithm.reward_scale.refresh()
+                    behavior._refresh_reward_scale()
                     list(behavior.algorithm.update(behavior.step))
         assert behavior.algorithm.gradient_steps >= 2
         return seen.counts

@@ -33,7 +33,11 @@ class RewardScale:
         self.divisor = torch.ones((), device=device)
         self.horizon = 1 / max(1 - gamma, 1e-3)  # the return of a reward of 1 at every step
         self._gamma, self._normalizes, self._has_bins = gamma, normalizes, has_bins
-        self._open: Any = np.zeros((0, 2))  # by agent key: discounted sums of rewards and of ones
+        self._open: Any = np.zeros(0)  # by agent key: the discounted sum of its rewards
+        self._lengths: Any = np.zeros(0)  # the same of ones, which only the bins need
+        self._unseen: list[
+            tuple[Any, ...]
+        ] = []  # for each step: whether real, return, reward, value
         self._statistics: Any = np.zeros(len(_STATISTICS))
 
     @classmethod
@@ -44,30 +48,45 @@ class RewardScale:
             return cls(extrinsic.gamma, settings.normalize_reward, has_bins, device)
         return None
 
-    def measure(self, steps: Steps, reward: Any) -> Any:
-        """Return what these steps, with these rewards, add to the statistics."""
+    def observe(self, steps: Steps, reward: Any) -> None:
+        """Take in these steps with these rewards. The statistics wait for `take_unseen`."""
         xp, agents, ended = library_of(reward), steps.agent, steps.ended
-        self._open = beside(self._open, reward)
-        if (needed := int(agents.max()) + 1 if xp is np else len(agents)) > len(self._open):
-            more = xp.zeros((needed, 2), dtype=xp.float64, device=reward.device)
-            self._open = xp.concatenate([self._open, more])
-        sums = xp.where(steps.episode_start[:, None], 0.0, self._open[agents]) * self._gamma
-        sums[:, 0] += reward
-        sums[:, 1] += ~steps.episode_start
-        self._open[agents[:ended]] = xp.zeros_like(sums[:ended])
-        self._open[agents[ended:]] = sums[ended:]
-        returns = sums[:, 0]
-        floor = cast(abs(reward), "float64") * (self._normalizes / _MAX_REWARD)
+        needed = int(agents.max()) + 1 if xp is np else len(agents)
+        if needed > len(self._open) or type(self._open) is not type(reward):
+            more = xp.zeros(needed, dtype=xp.float64, device=reward.device)
+            self._open = xp.concatenate([beside(self._open, reward), more])
+            self._lengths = xp.concatenate([beside(self._lengths, reward), more])
+        is_real = xp.ones_like(steps.episode_start)
+        if ended:
+            is_real[:ended] = ~steps.episode_start[:ended]
+        values = returns = self._discounted(self._open, steps, reward)
         if self._has_bins:
             # Values go on past a time limit, at the episode's mean reward.
-            share = (sums[:ended, 1] / self.horizon).clip(1e-3, 1)
-            values = abs(returns) / _MAX_RETURN
-            values[:ended] /= xp.where(steps.terminated[:ended], 1.0, share)
-            floor = xp.maximum(floor, values)
-        count = cast(len(agents) - steps.episode_start[:ended].sum(), "float64")
-        return xp.stack([count, returns.sum(), returns @ returns, floor.max()])
+            lengths = self._discounted(self._lengths, steps, ~steps.episode_start)
+            shares = (lengths[:ended] * max(1 - self._gamma, 1e-3)).clip(1e-3, 1)
+            last = returns[:ended] / xp.where(steps.terminated[:ended], 1.0, shares)
+            values = xp.concatenate([last, returns[ended:]])
+        self._unseen.append((is_real, returns, abs(reward), values))
+        if len(self._unseen) > 1 and type(self._unseen[0][2]) is not type(reward):
+            del self._unseen[:-1]  # the steps have moved between the host and a device
+
+    def take_unseen(self) -> Any:
+        """Return what the steps since the last call add to the statistics, if there were any."""
+        if not self._unseen:
+            return None
+        xp = library_of(self._unseen[0][0])
+        is_real, returns, sizes, values = map(xp.concatenate, zip(*self._unseen, strict=True))
+        self._unseen = []
+        floor = xp.maximum(
+            cast(sizes.max(), "float64") * (self._normalizes / _MAX_REWARD),
+            abs(values).max() * (self._has_bins / _MAX_RETURN),
+        )
+        return xp.stack([cast(is_real.sum(), "float64"), returns.sum(), returns @ returns, floor])
 
     def add(self, measured: Any) -> None:
+        """Add what `take_unseen` returned, here or on another rank."""
+        if measured is None:
+            return
         xp = library_of(measured)
         before = beside(self._statistics, measured)
         self._statistics = before + measured
@@ -96,3 +115,12 @@ class RewardScale:
 
     def load_state_dict(self, state: Mapping[str, float]) -> None:
         self._statistics = np.array([state[name] for name in _STATISTICS])
+
+    def _discounted(self, by_agent: Any, steps: Steps, addend: Any) -> Any:
+        """Carry each agent's discounted sum one step on, and return it."""
+        agents, ended = steps.agent, steps.ended
+        sums = by_agent[agents] * ~steps.episode_start * self._gamma + addend
+        if ended:
+            by_agent[agents[:ended]] = 0 * sums[:ended]
+        by_agent[agents[ended:]] = sums[ended:]
+        return sums

@@ -17,7 +17,6 @@ class EpisodeStats:
     lengths: list[int] = field(default_factory=list)  # as they are shown
     stats: list[Stat] = field(default_factory=list)
     totals: list[float] = field(default_factory=list)  # own and group's together
-    reward_sums: list[np.ndarray] = field(default_factory=list)  # for reward normalization
 
     def add(self, steps: Steps) -> None:
         self.steps += steps.deciding

@@ -41,6 +41,7 @@ class RankReport(NamedTuple):
 
     episodes: EpisodeStats
     moments: dict[int, Moments]
+    reward_sums: Any  # for the reward scale, if there is one
     transitions: int
     wants_to_stop: bool
 
@@ -132,7 +133,7 @@ class BehaviorTrainer:
                 if learns:
                     learned[at], usual_rewards = self._reward_limit.apply(steps)
                     if scale:
-                        episodes.reward_sums.append(scale.measure(steps, usual_rewards))
+                        scale.observe(steps, usual_rewards)
             if self._is_alone:
                 self._count(episodes)
         try:
@@ -162,15 +163,24 @@ class BehaviorTrainer:
     def take_report(self) -> RankReport:
         """What this rank has to add at a meeting."""
         episodes, self._unreported = self._unreported, EpisodeStats()
-        episodes.reward_sums = list(map(to_numpy, episodes.reward_sums))
+        scale = self.algorithm.reward_scale
+        sums = scale.take_unseen() if scale else None
         moments = self._observers[0].take_moments()
-        return RankReport(episodes, moments, self.buffer.transitions, self._wants_to_stop)
+        return RankReport(
+            episodes,
+            moments,
+            sums if sums is None else to_numpy(sums),
+            self.buffer.transitions,
+            self._wants_to_stop,
+        )
 
     def merge(self, reports: Sequence[RankReport]) -> None:
         """Count every rank's report, this one's included."""
         for report in reports:
             self._count(report.episodes)
             self._observers[0].update(report.moments)
+            if self.algorithm.reward_scale:
+                self.algorithm.reward_scale.add(report.reward_sums)
             self._is_stopped |= report.wants_to_stop
 
     def use_hindsight(self, task: "GoalTask") -> None:
@@ -229,17 +239,21 @@ class BehaviorTrainer:
         return self.algorithm.parts() | own | self.other_parts
 
     def checkpoint(self) -> Checkpoint:
+        self._refresh_reward_scale()
         parts = {name: part.state_dict() for name, part in self.parts().items()}
         return Checkpoint(self.step, self.spec, self.settings.plain(), parts)
 
     def _count(self, episodes: EpisodeStats) -> None:
         self.step += episodes.steps
         self.summary.add_episodes(episodes)
-        if scale := self.algorithm.reward_scale:
-            for sums in episodes.reward_sums:
-                scale.add(sums)
         for listener in self.listeners:
             listener(episodes)
+
+    def _refresh_reward_scale(self) -> None:
+        if scale := self.algorithm.reward_scale:
+            if self._is_alone:
+                scale.add(scale.take_unseen())
+            scale.refresh()
 
     def _begin_learning(self) -> None:
         self._weight_check = WeightCheck(self.schedule)
@@ -258,8 +272,7 @@ class BehaviorTrainer:
 
     def _checked_update(self) -> Iterator[Metrics]:
         try:
-            if self.algorithm.reward_scale:
-                self.algorithm.reward_scale.refresh()
+            self._refresh_reward_scale()
             for scalars in self.algorithm.update(self.step):
                 if scalars and not all(map(math.isfinite, scalars.values())):
                     raise Diverged(self.spec.name, self.step)
