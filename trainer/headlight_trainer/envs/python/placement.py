@@ -10,6 +10,7 @@ from headlight_xorg.system.capacity import usable_cores, usable_memory_bytes
 
 # About what a message to a worker costs both ends; a cheaper step cannot repay it.
 CHEAP_STEP_S = 100e-6
+_CHEAP_LONE_STEP_S = 1e-3  # one copy has no other to step beside, so a worker only isolates it
 ENVIRONMENTS_MEMORY_SHARE = 0.5  # the rest is for the trainer and its experience
 EMULATOR_PACKAGES = ("ale_py", "envpool")  # whose batches are as good in several parts as in one
 GOALS = ("achieved_goal", "desired_goal")  # the keys of Gymnasium-Robotics' goal interface
@@ -115,6 +116,12 @@ def lay_out(
             is_risky = not step_s or (measured.draws and not measured.gives_tensors)
             return in_one_worker if is_risky else in_trainer
         elif measured.is_cheap(lockstep):
+            return in_trainer
+        if (
+            envs == 1
+            and 0 < step_s < _CHEAP_LONE_STEP_S
+            and not (is_batched or measured.image_sides)
+        ):
             return in_trainer
     if (workers := min(workers, envs)) == 1 or not measured.is_resizable:
         return in_one_worker
