@@ -90,7 +90,7 @@ class Learner:
         if objective.max_grad_norm or objective.logs_norm:
             norm = nn.utils.get_total_norm(optimizer.gradients)
             if limit := objective.max_grad_norm:
-                nn.utils.clip_grads_with_norm_(optimizer.parameters, limit, norm)
+                torch._foreach_mul_(optimizer.gradients, (limit / norm).clamp_max(1.0))
             if objective.logs_norm:
                 self._logged.add({GRADIENT_NORM: norm})
         optimizer.step()
