@@ -226,11 +226,19 @@ def test_a_run_of_format_1_with_every_optional_part_resumes_whole(runs):
     assert len(resumed["self_play"]["snapshots"]) == len(saved.parts["self_play"]["snapshots"]) > 1
 
 
-@pytest.mark.parametrize(("run", "behavior"), [("ppo", "CartPole-v1"), ("sac", "Pendulum-v1")])
-def test_runs_of_format_2_act_as_their_models_and_resume_whole(runs, run, behavior):
+@pytest.mark.parametrize(
+    ("version", "run", "behavior"),
+    [
+        (2, "ppo", "CartPole-v1"),
+        (2, "sac", "Pendulum-v1"),
+        (3, "ppo", "CartPole-v1"),
+        (3, "dqn", "CartPole-v1"),
+    ],
+)
+def test_runs_of_later_formats_act_as_their_models_and_resume_whole(runs, version, run, behavior):
     """Every later version must pass this with the folders as they are."""
     runs.run = runs.run.with_name(run)
-    shutil.copytree(ROOT / "tests" / "fixtures" / "format-2" / run, runs.run)
+    shutil.copytree(ROOT / "tests" / "fixtures" / f"format-{version}" / run, runs.run)
     saved = runs.checkpoint(behavior)
     policy, model = headlight.load(runs.run), headlight.load(runs.run / f"{behavior}.onnx")
     obs = np.random.default_rng(0).uniform(-0.2, 0.2, (20, *policy.observation_space.shape))
@@ -238,7 +246,7 @@ def test_runs_of_format_2_act_as_their_models_and_resume_whole(runs, run, behavi
     assert headlight.load(runs.run, best=True).behavior == behavior
     result = runs.train("--run-id", run, "--resume", "--max-steps", saved.step + 1)
     assert result.err.count("Warning") == result.err.count("made no update")
-    assert ("replay resumes" in result.out) == (run == "sac")
+    assert ("replay resumes" in result.out) == (run != "ppo")
     resumed = runs.checkpoint(behavior).parts
     for name in saved.parts.keys() - {"summary", "reward_scale"}:
         torch.testing.assert_close(resumed[name], saved.parts[name])
