@@ -10,7 +10,7 @@ from headlight_trainer.compute import fast_paths
 from headlight_trainer.learning.schedule import Schedule
 
 _LOOK_AFTER_S = 15.0  # of updating, so that a run that is only tried out never waits
-_MIN_SECONDS_LEFT = 120.0  # compiling takes about half a minute, and saves about a third
+_MIN_SECONDS_LEFT = 120.0  # compiling takes about 20 s, and saves a tenth to a third
 
 
 class Compiler:
