@@ -59,6 +59,7 @@ class Extension:
         self.extra = nn.Linear(self.policy.backbone.outputs, 1)
         self.offset = nn.Parameter(torch.zeros(1))
         self.sizes, self.hook_calls = set(), 0
+        self.targets = self.schedule = self.limits = None  # likely names, which must stay free
         layers[2] = nn.Linear(16, 16)
         layers[0].register_forward_hook(self.count)
 

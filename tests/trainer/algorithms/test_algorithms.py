@@ -93,7 +93,7 @@ def test_the_critics_memory_gives_the_same_values_in_bulk_and_in_sequences(train
     for _ in range(2):
         buffer.clear()
         collect(behavior)
-        estimates = torch.no_grad()(algorithm.estimate)()
+        estimates = torch.no_grad()(algorithm.estimate_values)()
         for part, tag in (("value", "Value"), ("baseline", "Baseline"))[: 1 + (trainer == "poca")]:
             buffer["returns"][:] = getattr(estimates, part)
             losses, _ = gradient_of(behavior, sequence_starts(behavior))

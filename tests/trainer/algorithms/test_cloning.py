@@ -64,7 +64,7 @@ def test_sacs_actor_and_entropy_bonus_are_held_back_until_cloning_has_faded(clon
     algorithm = cloner("sac", steps=1000).algorithm
     for progress, expected, delay in ((1.0, 1.0, 1), (0.0, 0.01, 10)):
         algorithm.begin_update(progress)
-        assert algorithm.schedule.learner.objectives["actor"].every == delay
+        assert algorithm.update_schedule.learner.objectives["actor"].every == delay
         assert algorithm.entropy_coefficients[0].exp().item() == pytest.approx(expected)
 
 

@@ -95,7 +95,7 @@ class Algorithm(AlgorithmTraits):
     loss_is_static = False
     gather_is_static = True  # whether `gather` reads nothing back from the device
     # The schedule sets these, once the algorithm has made its networks.
-    schedule: Any
+    update_schedule: Any
     max_rows: int  # that fit in one backward pass
     rows_per_pass: int  # of a forward pass over the whole buffer
 
@@ -119,7 +119,7 @@ class Algorithm(AlgorithmTraits):
         )
         for name in self.recurrent_states:
             self.buffer.add_state(name)
-        self._targets: list[Target] = []
+        self._target_links: list[Target] = []
 
         named = settings.reward_signals.named
         self.signal_names = list(named)  # in the order of the value heads
@@ -141,7 +141,7 @@ class Algorithm(AlgorithmTraits):
     def target_of(self, source: _Network, tau: float = 1.0, every: int = 1) -> _Network:
         """Make a target network. After `every` gradient steps it moves by `tau` to `source`."""
         network = copy.deepcopy(source).requires_grad_(False)
-        self._targets.append(Target(network, source, tau, every))
+        self._target_links.append(Target(network, source, tau, every))
         return network
 
     def advance_to(self, step: int) -> None:
@@ -153,11 +153,11 @@ class Algorithm(AlgorithmTraits):
 
     def is_due(self) -> bool:
         """Whether to update now."""
-        return self.schedule.is_due()
+        return self.update_schedule.is_due()
 
     def update(self, step: int) -> Iterator[Metrics]:
         """Learn, yielding often so that the caller can stop. What is yielded is logged."""
-        return self.schedule.update(step)
+        return self.update_schedule.update(step)
 
     def gather(self, buffer: Any, first_rows: Tensor, is_padded: bool) -> Tensors:
         """Gather the columns of the minibatch whose sequences start at these rows."""
@@ -196,19 +196,19 @@ class Algorithm(AlgorithmTraits):
 
     def parts(self) -> dict[str, Any]:
         """Return what a checkpoint keeps, by name."""
-        self.schedule.join()
+        self.update_schedule.join()
         own = {name: each for name, each in self._held().items() if not name.startswith("_")}
-        return own | self.signals | self.schedule.optimizers()
+        return own | self.signals | self.update_schedule.optimizers()
 
     def networks(self) -> list[nn.Module]:
         """List every module that it holds, the policy first and its reward signals last."""
         modules = [each for each in self._held().values() if isinstance(each, nn.Module)]
         return [*modules, *self.signals.values()]
 
-    def targets(self) -> list[Target]:
+    def target_links(self) -> list[Target]:
         """List the target networks that it still holds."""
         held = {module for network in self.networks() for module in network.modules()}
-        return [target for target in self._targets if target.network in held]
+        return [target for target in self._target_links if target.network in held]
 
     def all_objectives(self) -> dict[str, Objective]:
         """Return the objectives, each also training the weights that nothing else claims."""
@@ -227,7 +227,7 @@ class Algorithm(AlgorithmTraits):
         """List every tensor of the algorithm's that a gradient step may change."""
         return [x for each in self.networks() for x in (*each.parameters(), *each.buffers())]
 
-    def missing(self, method: str) -> HeadlightError:
+    def missing_method(self, method: str) -> HeadlightError:
         return HeadlightError(f"The algorithm {type(self).__name__} needs a method {method}.")
 
     def _held(self) -> dict[str, Any]:

@@ -53,12 +53,12 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
 
     def train_on(self, batch: Batch, lr: float) -> Mapping[str, Any]:
         """Take one gradient step on a minibatch, and return numbers or tensors to log, by tag."""
-        raise self.missing("objectives(self), or train_on(self, batch, lr)")
+        raise self.missing_method("objectives(self), or train_on(self, batch, lr)")
 
     def use_hindsight(self, task: "GoalTask") -> None:
         """Give some steps of each minibatch a goal that their episode went on to achieve."""
         self._hindsight = Hindsight(task, self.buffer, self.hyper.hindsight, self.reward_scale)
-        self.schedule.learner.gather_is_static = False
+        self.update_schedule.learner.gather_is_static = False
 
     @torch.no_grad()
     def gather(self, buffer: Any, first_rows: Tensor, is_padded: bool) -> Tensors:
@@ -109,7 +109,7 @@ class OffPolicyAlgorithm(OffPolicyTraits, Algorithm):
 
     def save_experience(self, folder: Path) -> None:
         if self.hyper.save_replay_buffer:
-            self.schedule.join()
+            self.update_schedule.join()
             with atomic_file(folder / REPLAY_FILE) as file:
                 self.buffer.save(file)
 

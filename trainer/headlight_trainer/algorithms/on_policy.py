@@ -42,13 +42,13 @@ class OnPolicyAlgorithm(OnPolicyTraits, Algorithm):
         super().__init__(context)
         self.critic = self.make_critic() if self.has_critic else nn.ModuleDict()
         # An update ends before the step at which a logged number, by tag, passes its limit.
-        self.limits: dict[str, float] = {}
+        self.early_stop_limits: dict[str, float] = {}
         self.buffer.add_column("advantage")
         self.buffer.add_column("returns", (len(self.signal_names),))
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         """Return what to minimize on a minibatch, and scalar tensors to log, by tag."""
-        raise self.missing("loss(self, batch)")
+        raise self.missing_method("loss(self, batch)")
 
     def objectives(self) -> dict[str, Objective]:
         limit = self.hyper.max_grad_norm
@@ -91,7 +91,7 @@ class OnPolicyAlgorithm(OnPolicyTraits, Algorithm):
         values = baselines = rewards = buffer["returns"]
         is_transition = buffer["next"] != NONE
         if buffer.size:  # a rank may have none of the behavior's agents
-            estimates = self.estimate()
+            estimates = self.estimate_values()
             values, baselines = estimates.value, estimates.baseline
             rewards = self._rewards(estimates.reward)
             buffer["returns"].copy_(values + self._advantages(rewards, estimates))
@@ -129,17 +129,17 @@ class OnPolicyAlgorithm(OnPolicyTraits, Algorithm):
                 metrics[f"Policy/{name.title()} Reward"] = reward[at]
         return metrics
 
-    def estimate(self) -> Estimates:
+    def estimate_values(self) -> Estimates:
         """Run the critic over the whole buffer, so that acting needs the actor alone."""
         buffer, (backbone, state) = self.buffer, self._critic_backbone
-        inputs = (self.policy.inputs([*buffer.observations(r).values()]) for r in self.passes())
+        inputs = (self.policy.inputs([*buffer.observations(r).values()]) for r in self.row_passes())
         features = torch.cat([backbone(each) for each in inputs])
         if backbone.memory is not None:
             features = unroll_buffer(backbone.memory, features, buffer, state)
         values = self.value_from(features, buffer["action_mask"])
         return Estimates(values, values, buffer["reward"], buffer["next"])
 
-    def passes(self) -> Iterator[Tensor]:
+    def row_passes(self) -> Iterator[Tensor]:
         """Yield all of the buffer's rows, as many at once as suits the device."""
         return iter(self.buffer.all_rows().split(self.rows_per_pass))
 
@@ -152,7 +152,7 @@ class OnPolicyAlgorithm(OnPolicyTraits, Algorithm):
     def _rewards(self, extrinsic: Tensor) -> Tensor:
         """[rows, S] what each signal pays."""
         paid: dict[str, list[Tensor]] = {name: [] for name in self.signals}
-        for rows in self.passes() if paid else ():
+        for rows in self.row_passes() if paid else ():
             batch = Batch(gather_transitions(self.buffer, rows), self.policy)
             for name, signal in self.signals.items():
                 paid[name].append(signal.rewards(batch))

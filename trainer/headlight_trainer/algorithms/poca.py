@@ -48,10 +48,10 @@ class POCA(PocaTraits, PPO):
         metrics = {VALUE_LOSS: value_loss, "Losses/Baseline Loss": baseline_loss}
         return value_loss + _BASELINE_WEIGHT * baseline_loss, metrics
 
-    def estimate(self) -> Estimates:
+    def estimate_values(self) -> Estimates:
         buffer = self.buffer
         self._groups = on_device(membership_of(buffer)._asdict(), buffer.device)
-        batches = (Batch(self._members(buffer, rows), self.policy) for rows in self.passes())
+        batches = (Batch(self._members(buffer, rows), self.policy) for rows in self.row_passes())
         streams = [torch.cat(each) for each in zip(*map(self._encode, batches), strict=True)]
         if memory := self.critic.memory:
             streams = [

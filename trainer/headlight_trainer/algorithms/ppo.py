@@ -34,7 +34,7 @@ class PPO(PpoTraits, OnPolicyAlgorithm):
         self._epsilon = torch.tensor(float(self.hyper.epsilon), device=self.policy.device)
         self._beta = torch.tensor(float(self.hyper.beta), device=self.policy.device)
         if self.hyper.target_kl is not None:
-            self.limits[APPROX_KL] = _KL_MARGIN * self.hyper.target_kl
+            self.early_stop_limits[APPROX_KL] = _KL_MARGIN * self.hyper.target_kl
 
     @classmethod
     def make_head(cls, inputs: int, spec: BehaviorSpec, hyper: Any) -> PolicyHead:

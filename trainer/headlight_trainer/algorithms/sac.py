@@ -73,14 +73,16 @@ class SAC(SacTraits, ValueLearning):
 
     def warm_up_critic(self) -> None:
         """Random critics would wreck the actor, so it waits until their targets have caught up."""
-        self.schedule.learner.objectives["actor"].start = round(5 / max(self.hyper.tau, 1e-3))
+        self.update_schedule.learner.objectives["actor"].start = round(
+            5 / max(self.hyper.tau, 1e-3)
+        )
 
     def begin_update(self, progress: float) -> Metrics:
-        if cloning := self.schedule.cloning:
+        if cloning := self.update_schedule.cloning:
             holds = cloning.holds_clone(progress * self.settings.max_steps)
             # Step for step, the actor outruns cloning toward actions that the critics never saw.
             delay = self.hyper.policy_delay * (_CLONED_DELAY if holds else 1)
-            self.schedule.learner.objectives["actor"].every = delay
+            self.update_schedule.learner.objectives["actor"].every = delay
             if holds:  # the entropy stays below its target, so these would grow without end
                 self.entropy_coefficients[0].data.clamp_max_(math.log(_MAX_CLONED_COEFFICIENT))
         return super().begin_update(progress)

@@ -91,7 +91,11 @@ class RolloutSchedule(Schedule):
 
     def _learn_from(self, buffer: RolloutBuffer, rows: Tensor, lr: float, weight: float) -> bool:
         """Take a gradient step on a minibatch, unless one of the algorithm's limits is passed."""
-        learner, group, limits = self.learner, self.algorithm.group, self.algorithm.limits
+        learner, group, limits = (
+            self.learner,
+            self.algorithm.group,
+            self.algorithm.early_stop_limits,
+        )
         if group.size == 1 and not limits:
             if weight:
                 self._queued.append(learner.step(buffer, rows, lr))

@@ -36,10 +36,10 @@ class Schedule:
         self.footprint = measure_footprint(policy, algorithm.networks(), hyper.batch_size)
         algorithm.max_rows = self.footprint.max_rows
         algorithm.rows_per_pass = self.footprint.rows_per_pass
-        algorithm.schedule = self
+        algorithm.update_schedule = self
 
         self.logged = logged = LoggedMeans(policy.device)
-        objectives, targets = algorithm.all_objectives(), algorithm.targets()
+        objectives, targets = algorithm.all_objectives(), algorithm.target_links()
         self.learner = Learner("updating", algorithm, objectives, algorithm.gather, logged, targets)
         self.learner.gather_is_static = algorithm.gather_is_static
         self.signal_learners = {}
@@ -107,14 +107,14 @@ class Schedule:
         return False
 
     def update(self, step: int) -> Iterator[Metrics]:
-        raise self.algorithm.missing("update(self, step)")
+        raise self.algorithm.missing_method("update(self, step)")
 
     def pretrain(self, steps: int) -> Iterator[Metrics]:
         """Clone before the first step, until `steps` gradient steps have been taken."""
         assert self.cloning
         yield from self._queue(self.cloning.pretrain(steps))
         self.join()
-        for target in self.algorithm.targets():
+        for target in self.algorithm.target_links():
             target._replace(tau=1.0).follow()
 
     def join(self) -> None:
