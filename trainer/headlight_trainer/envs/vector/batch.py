@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Env
 
-from headlight_trainer.envs.arrays import cast, is_tensor, library_of, to_numpy
+from headlight_trainer.envs.arrays import beside, cast, is_tensor, library_of, to_numpy
 from headlight_trainer.envs.gymnasium.batch import EnvBatch
 from headlight_trainer.envs.gymnasium.behavior_writer import BehaviorWriter
 from headlight_trainer.envs.gymnasium.checks import check_frame, check_reset
@@ -371,7 +371,7 @@ def last_info(info: Mapping[str, Any]) -> Mapping[str, Any]:
 def joined(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
     """Concatenate two batches of each leaf, on the device of the second."""
     return [
-        library_of(tail).concatenate([library_of(tail).asarray(head, device=tail.device), tail])
+        library_of(tail).concatenate([beside(head, tail), tail])
         for head, tail in zip(first, second, strict=True)
     ]
 
