@@ -166,7 +166,7 @@ class ReplayBuffer(RolloutBuffer):
             rows = library_of(ends).where(is_real, (ends - 1) % capacity, self.sink)
             count = steps.deciding
         else:
-            rows = self._numbers(start, count) % capacity
+            rows = self._row_range(start, count) % capacity
             if start + count > capacity:  # an agent that outwaits the whole replay starts afresh
                 self._last_row[(self._last_row - start) % capacity < count] = NONE
                 if since is not None and start + count - since > self.margin:

@@ -176,7 +176,7 @@ class RolloutBuffer:
                 self._last_row[agents[steps.non_finite]] = NONE
         entries = dict(zip(self.obs_names, steps.obs, strict=True))
         entries |= {"action_mask": steps.action_mask, "terminal": steps.terminated}
-        return entries | {"prev": previous, "rows": rows, "earned": steps.reward}
+        return entries | {"prev": previous, "rows": rows, "prev_reward": steps.reward}
 
     def record(self, entries: Tensors) -> None:
         """Write what `link` returned to the columns."""
@@ -189,7 +189,7 @@ class RolloutBuffer:
         self.write(rows, **values)
         columns["next"].index_fill_(0, rows, NONE)
         # The link comes last, so a gradient step on another stream never sees half a transition.
-        self.write(self.or_sink(previous), reward=entries["earned"], next=rows)
+        self.write(self.or_sink(previous), reward=entries["prev_reward"], next=rows)
 
     def or_sink(self, rows: Tensor) -> Tensor:
         """Make rows that may be NONE safe to write to."""
@@ -213,7 +213,7 @@ class RolloutBuffer:
             self._grow(len(kept))
         values["prev"], values["next"] = (rows - count).clamp_min(NONE), torch.full_like(rows, NONE)
         self.write(rows, **values)
-        self._last_row[waiting] = self._numbers(len(kept) - count, count)
+        self._last_row[waiting] = self._row_range(len(kept) - count, count)
         self.size, self.transitions = len(kept), 0
 
     def seal(self) -> Self:
@@ -300,7 +300,7 @@ class RolloutBuffer:
         """Keep the agents' latest rows where their keys are: on the host, or on a device."""
         self._last_row = library_of(agents).full_like(agents, NONE)
 
-    def _numbers(self, start: int, count: int) -> Any:
+    def _row_range(self, start: int, count: int) -> Any:
         """Consecutive row numbers, on the host or the device as the links are."""
         xp = library_of(self._last_row)
         return xp.arange(start, start + count, device=self._last_row.device)
@@ -309,7 +309,7 @@ class RolloutBuffer:
         start, self.size = self.size, self.size + len(steps.agent)
         if self.size > self.capacity:
             self._grow(self.size)
-        return self._numbers(start, len(steps.agent))
+        return self._row_range(start, len(steps.agent))
 
     def _grow(self, needed: int) -> None:
         before, self.capacity = self.capacity, needed + needed // 2
