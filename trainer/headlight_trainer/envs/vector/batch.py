@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import Env
@@ -26,6 +26,7 @@ from headlight_trainer.envs.vector.autoreset import (
 )
 from headlight_trainer.envs.vector.conventions import core_of, envpool_config, single_spaces
 from headlight_trainer.envs.vector.parameters import BatchParameters
+from headlight_trainer.envs.vector.seen import Seen, SeenReader, has_entry_for_each
 from headlight_trainer.envs.worker.step_writer import StepWriter
 from headlight_xorg.errors import HeadlightError
 
@@ -35,20 +36,6 @@ NO_FINAL_OBS = (
 )
 _NOBODY = np.zeros(0, np.int64)
 _MAX_WATCHED_COPIES = 64
-
-
-class Seen(NamedTuple):
-    """The observations and action masks of some copies."""
-
-    obs: list[Any]  # a batch for each leaf, which may be a tensor on any device
-    mask: Any  # [copies, choices] bool, or None if everything is allowed
-
-    def of(self, copies: np.ndarray) -> "Seen":
-        mask = None if self.mask is None else self.mask[copies]
-        return Seen([batch[copies] for batch in self.obs], mask)
-
-    def copy(self) -> "Seen":
-        return Seen([library_of(each).asarray(each, copy=True) for each in self.obs], self.mask)
 
 
 class VectorEnvBatch(EnvBatch):
@@ -62,7 +49,8 @@ class VectorEnvBatch(EnvBatch):
         self._check_kinds([observation_space])
         self._env = env
         self._space_codec = self._codec(observation_space, action_space)
-        self._action_masks = self._mask_method(env) if self._space_codec.actions.branches else None
+        action_masks = self._mask_method(env) if self._space_codec.actions.branches else None
+        self._reader = SeenReader(self._space_codec, self.copies, action_masks)
         self._parameters = BatchParameters(env, self.copies, parameters)
         self._autoreset = known_autoreset(env, factory.options.get("autoreset", "auto"))
         self._is_autoreset_assumed = False
@@ -147,7 +135,7 @@ class VectorEnvBatch(EnvBatch):
 
     def _reset_all(self, arguments: Mapping[str, Any]) -> None:
         obs, info = check_reset(self._env, self._env.reset(**arguments))
-        self._seen = self._see(obs, info)
+        self._seen = self._reader.read(obs, info)
         self.device = next((batch.device for batch in self._seen.obs if is_tensor(batch)), None)
         self._deciding, self._reward = self._everyone, np.zeros(self.copies)
         self._endings = None
@@ -162,10 +150,10 @@ class VectorEnvBatch(EnvBatch):
         options = arguments.get("options", {}) | {"reset_mask": is_ended}
         if isinstance(core_of(self._env), Env):  # as ManiSkill takes them
             options["env_idx"] = self._on_device(ended)
-        self._seen = self._see(*check_reset(self._env, self._env.reset(options=options)))
+        self._seen = self._reader.read(*check_reset(self._env, self._env.reset(options=options)))
         if mask is not None:  # the info may hold only the masks of the copies that were reset
             mask = library_of(mask).asarray(mask, copy=True)
-            mask[ended] = True if self._seen.mask is None else self._seen.mask[ended]
+            mask[ended] = True if self._seen.mask is None else beside(self._seen.mask[ended], mask)
             self._seen = self._seen._replace(mask=mask)
 
     def _step_env(self, actions: Actions, as_array: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
@@ -183,47 +171,8 @@ class VectorEnvBatch(EnvBatch):
             ) from None
         if self._is_envpool:  # whose Atari games give the unclipped reward there
             reward = info.get("reward", reward)
-        self._seen = self._see(obs, info)
+        self._seen = self._reader.read(obs, info)
         return cast(reward, "float32"), cast(terminated, "bool"), cast(truncated, "bool"), info
-
-    def _see(self, obs: Any, info: Mapping[str, Any]) -> Seen:
-        codec = self._space_codec
-        if (given := codec.mask_in(obs, info)) is None and self._action_masks:
-            given = self._action_masks()
-        batches = [leaf.of_batch(obs, self.copies) for leaf in codec.leaves]
-        return Seen(batches, self._read_masks(given, info.get("_action_mask")))
-
-    def _see_final(self, info: Mapping[str, Any], before: Seen) -> Seen | None:
-        """Read the last observations in `info`. Only those of the copies that ended are real."""
-        codec, infos = self._space_codec, info.get("final_info")
-        if (final := info.get("final_obs", info.get("final_observation"))) is None:
-            return None
-        infos, is_given = {} if infos is None else infos, None
-        if _has_entry_for_each(final):
-            filler = next(each for each in final if each is not None)
-            final = [filler if each is None else each for each in final]
-            batches = [leaf.collect(final) for leaf in codec.leaves]
-            given = _unless_all_none([codec.mask_in(each) for each in final])
-        else:
-            batches = [leaf.of_batch(final, self.copies) for leaf in codec.leaves]
-            given = codec.mask_in(final)
-        if given is None and codec.actions.branches:
-            if _has_entry_for_each(infos):
-                given = _unless_all_none([(each or {}).get("action_mask") for each in infos])
-            else:
-                given, is_given = infos.get("action_mask"), infos.get("_action_mask")
-        if given is None and (self._action_masks or "final_info" not in info):
-            return Seen(batches, before.mask)  # the last mask went with the reset
-        return Seen(batches, self._read_masks(given, is_given))
-
-    def _read_masks(self, given: Any, is_given: Any) -> Any:
-        codec = self._space_codec
-        if given is None:
-            return None
-        if _has_entry_for_each(given):
-            return np.concatenate([codec.read_mask(each, 1) for each in given])
-        mask = codec.read_mask(given, self.copies)
-        return mask if is_given is None else mask | ~to_numpy(is_given)[:, None]
 
     def _padded(self, actions: Actions | None) -> Actions:
         """A copy that is about to reset has no action, and ignores the one that it gets."""
@@ -298,7 +247,7 @@ class VectorEnvBatch(EnvBatch):
         self._endings = Endings(ended, terminated[ended], self._numbers(info, ended), goes_on)
         last = self._seen
         if self._autoreset is Autoreset.SAME_STEP or self._is_autoreset_assumed:
-            if final := self._see_final(info, before):
+            if final := self._reader.read_final(info, before):
                 last, self._gives_final_obs = final, True
                 self._autoreset, self._is_autoreset_assumed = Autoreset.SAME_STEP, False
             elif self._autoreset is Autoreset.SAME_STEP:
@@ -315,7 +264,7 @@ class VectorEnvBatch(EnvBatch):
             numbers_of_batch(last_info(info), self.copies, ended),
             info.get("final_info"),
         )
-        if _has_entry_for_each(final):
+        if has_entry_for_each(final):
             numbers |= numbers_of_each([final[index] or {} for index in ended])  # type: ignore[index]
         return numbers
 
@@ -374,12 +323,3 @@ def joined(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
         library_of(tail).concatenate([beside(head, tail), tail])
         for head, tail in zip(first, second, strict=True)
     ]
-
-
-def _unless_all_none(values: list[Any]) -> Any:
-    return values if any(each is not None for each in values) else None
-
-
-def _has_entry_for_each(values: Any) -> bool:
-    """Tell whether `values` holds an object for each copy, as opposed to being one batch."""
-    return isinstance(values, list) or (isinstance(values, np.ndarray) and values.dtype == object)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from headlight_trainer.envs.arrays import STEPS_PER_DEVICE_READ, is_tensor, to_numpy
+from headlight_trainer.envs.arrays import STEPS_PER_DEVICE_READ, to_numpy
 from headlight_trainer.envs.steps import Actions, Steps
 from headlight_trainer.envs.vector.autoreset import Autoreset
-from headlight_trainer.envs.vector.batch import NO_FINAL_OBS, Seen, VectorEnvBatch, last_info
+from headlight_trainer.envs.vector.batch import NO_FINAL_OBS, VectorEnvBatch, last_info
 from headlight_trainer.envs.vector.episode_log import EpisodeLog, Episodes
+from headlight_trainer.envs.vector.seen import Seen
 from headlight_trainer.envs.worker.finite_check import FiniteCheck
 from headlight_trainer.envs.worker.step_writer import StepWriter
 
@@ -53,7 +54,7 @@ class TensorBatch(VectorEnvBatch):
         reward, terminated, truncated, info = self._step_env(chosen, self._on_device)
         is_done, last = terminated | truncated, self._seen
         if self._autoreset is Autoreset.SAME_STEP:
-            final = self._see_final(info, self._previous)
+            final = self._reader.read_final(info, self._previous)
             last, self._gives_final_obs = (
                 final or self._previous,
                 self._gives_final_obs or bool(final),
@@ -131,12 +132,3 @@ class TensorBatch(VectorEnvBatch):
             writer.warn_once(NO_FINAL_OBS)
         if warning := self._finite_check.review_in_bulk(steps, *finished.faults):
             writer.warn_once(warning)
-
-    def _read_masks(self, given: Any, is_given: Any) -> Any:
-        branches = self._space_codec.actions.branches
-        is_plain = is_tensor(given) and given.numel() == self.copies * sum(branches)
-        if not is_plain or is_given is not None:
-            return super()._read_masks(given, is_given)
-        # A branch that allows nothing allows everything.
-        parts = (given.reshape(self.copies, -1) != 0).split(branches, 1)
-        return sys.modules["torch"].cat([part | ~part.any(1, keepdim=True) for part in parts], 1)
