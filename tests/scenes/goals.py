@@ -59,3 +59,11 @@ def repaid():
             return obs, reward - 0.1, *rest
 
     return Repaid(Line())
+
+
+def nested():
+    env, keys = Line(), ("achieved_goal", "desired_goal")
+    parts = {key: spaces.Dict(place=env.observation_space[key]) for key in keys}
+    return gymnasium.wrappers.TransformObservation(
+        env, lambda obs: {key: {"place": obs[key]} for key in keys}, spaces.Dict(parts)
+    )

@@ -155,3 +155,8 @@ def test_a_run_finds_the_goals_by_itself(runs, flags, words):
     flags += ["--num-envs", 1, "--max-steps", 1100]
     result = runs.train("--env", "tests.scenes.goals:Line", *flags)
     assert words in result.out and "hindsight" not in result.err
+
+
+def test_a_run_says_that_nested_goals_get_no_hindsight(runs):
+    result = runs.train("--env", "tests.scenes.goals:nested", "--trainer", "dqn", "--max-steps", 50)
+    assert "gets no hindsight: its goals have several parts" in result.err

@@ -38,7 +38,10 @@ class GoalTask:
         if not (owners := [each for each in layers if hasattr(each, "compute_reward")]):
             raise HeadlightError("it has no method compute_reward")
         codec = SpaceCodec.of_spec(measured.specs[0])
-        self.sensors = [[leaf.keys for leaf in codec.leaves].index((key,)) for key in GOALS]
+        keys = [leaf.keys for leaf in codec.leaves]
+        if any((key,) not in keys for key in GOALS):
+            raise HeadlightError("its goals have several parts. Flatten each into one vector")
+        self.sensors = [keys.index((key,)) for key in GOALS]
         achieved, desired = (codec.leaves[at] for at in self.sensors)
         if len(achieved.sensor.shape) > 1 or achieved.space.shape != desired.space.shape:
             raise HeadlightError("its two goals are not vectors of one size")

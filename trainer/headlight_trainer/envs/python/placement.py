@@ -49,7 +49,8 @@ class Measurement(NamedTuple):
 
     @property
     def has_goals(self) -> bool:
-        return {s.name for spec in self.specs for s in spec.sensors} >= set(GOALS)
+        keys = {sensor.name.partition(".")[0] for spec in self.specs for sensor in spec.sensors}
+        return keys >= set(GOALS)
 
     def is_cheap(self, lockstep: bool) -> bool:
         """Whether a step costs less than a message. A run that must repeat goes by no timing."""
