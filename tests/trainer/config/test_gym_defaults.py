@@ -22,7 +22,7 @@ def test_atari_has_settings_for_many_cores(cores, env, sizes):
 
 
 @pytest.mark.parametrize(
-    ("copies", "sizes"), [(8, (1024, 256)), (64, (2048, 256)), (4096, (24 * 4096, 6 * 4096))]
+    ("copies", "sizes"), [(8, (1024, 128)), (64, (2048, 256)), (4096, (24 * 4096, 6 * 4096))]
 )
 def test_the_buffer_grows_with_the_copies(copies, sizes):
     hyper = resolved(EnvInfo(), num_envs=copies).default_settings.hyperparameters

@@ -65,7 +65,7 @@ class PpoTraits(OnPolicyTraits):
     @classmethod
     def defaults(cls, has_images: bool) -> dict[str, Any]:
         hyperparameters = {
-            "batch_size": 256,
+            "batch_size": 256 if has_images else 128,
             "buffer_size": 2048 if has_images else 1024,
             "learning_rate": 5e-4 if has_images else 1e-3,
             "num_epoch": 4 if has_images else 10,

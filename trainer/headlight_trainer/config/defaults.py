@@ -108,7 +108,9 @@ def gym_defaults(trainer: str, env_info: EnvInfo, num_envs: int | None = None) -
         return _for_many_copies(settings, copies)
     hyper = settings["hyperparameters"] = dict(settings["hyperparameters"])
     if traits.on_policy and "buffer_size" in hyper:
-        hyper["buffer_size"] = max(hyper["buffer_size"], _MIN_STEPS_PER_COPY * copies)
+        growth = max(1, _MIN_STEPS_PER_COPY * copies / hyper["buffer_size"])
+        for key in hyper.keys() & {"buffer_size", "batch_size"}:
+            hyper[key] = round(growth * hyper[key])
     if issubclass(traits.Settings, PpoSettings) and not env_info.has_unbounded_actions:
         hyper.setdefault("init_std", 3.0)  # half of an action's range
     return settings
