@@ -108,6 +108,7 @@ def make_parser(description, seeds=1):
     add("--rows", nargs="+", metavar="ROW", help="measure only these rows")
     add("--sides", nargs="+", metavar="SIDE", help=f"measure only these sides, such as {OURS}")
     add("--seeds", type=int, default=seeds, metavar="N", help=f"runs of each (default: {seeds})")
+    add("--first-seed", type=int, default=1, metavar="N", help="(default: %(default)s)")
     add("--base", metavar="COMMIT", help="also measure this commit's headlight")
     add("--device", default="cpu", help="where every side trains (default: %(default)s)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="for headlight's runs")
@@ -148,7 +149,7 @@ def _measure_row(name, row, options, scratch):
     if options.base:
         sides[BASE] = row.sides[OURS]
     results = {side: [] for side in sides}
-    for seed in range(1, options.seeds + 1):
+    for seed in range(options.first_seed, options.first_seed + options.seeds):
         for side, run in list(sides.items()):
             sources = scratch / BASE if side == BASE else ROOT
             (shared := scratch / f"shared-{side == BASE:d}").mkdir(exist_ok=True)

@@ -9,7 +9,8 @@ from statistics import fmean
 from benchmarks import harness
 from benchmarks.harness import BASE, HEADLIGHT, OURS, PYTHON, Row, cell
 
-EPISODES = 20
+EPISODES = {"FrozenLake-v1": 200}  # whose episodes pay only 0 or 1
+USUAL_EPISODES = 20
 ROLLOUT = 2048  # Stable-Baselines3 takes its steps in these, so every length is a multiple
 # Each task's environment, and its length in rollouts.
 TASKS = {
@@ -19,26 +20,28 @@ TASKS = {
     "pendulum": ("Pendulum-v1", 50),
     "frozenlake": ("FrozenLake-v1", 10),
     "identity": ("stable_baselines3.common.envs:IdentityEnvBox", 5),
-    "lunarlander": ("LunarLander-v3", 100),
-    "bipedalwalker": ("BipedalWalker-v3", 100),
+    "lunarlander": ("LunarLander-v3", 50),
+    "bipedalwalker": ("BipedalWalker-v3", 25),
     "invertedpendulum": ("InvertedPendulum-v5", 10),
     "reacher": ("Reacher-v5", 10),
     "hopper": ("Hopper-v5", 10),
-    "halfcheetah": ("HalfCheetah-v5", 50),
+    "halfcheetah": ("HalfCheetah-v5", 25),
 }
 
 
 def row_for(env, steps):
+    episodes = EPISODES.get(env, USUAL_EPISODES)
+
     def ours(trial):
         trial.run(trial.train_command({}, "--env", env, "--max-steps", steps, "--lockstep"))
-        report = trial.run([*HEADLIGHT, "eval", "./run", "--episodes", EPISODES, "--json"])
+        report = trial.run([*HEADLIGHT, "eval", "./run", "--episodes", episodes, "--json"])
         [returns] = json.loads(report).values()
         return fmean(returns)
 
     def sb3(trial):
         arguments = json.dumps({"seed": trial.seed, "device": trial.options.device})
         command = [*PYTHON, "-m", "benchmarks.peers.sb3", "train", env, "--steps", steps]
-        output = trial.run([*command, "--episodes", EPISODES, "--arguments", arguments])
+        output = trial.run([*command, "--episodes", episodes, "--arguments", arguments])
         return float(output.split()[-1])
 
     return Row(f"{env.rpartition(':')[2]}, {steps:,} steps", {OURS: ours, "sb3": sb3})

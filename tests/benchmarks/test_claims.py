@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks import harness, trace
-from benchmarks.time_to_score import Outcome, price_s, steps_to
+from benchmarks.time_to_score import Outcome, price_s, ratio_for, steps_to
 
 
 def trace_of(folder, monkeypatch, times):
@@ -44,7 +44,7 @@ def test_a_side_that_fails_is_shown_as_failed_and_the_others_go_on(capsys):
         return trial.run([*harness.PYTHON, "-c", "raise SystemExit('no such task')"])
 
     rows = {"row": harness.Row("Row", {"crash": crash, "seed": lambda trial: trial.seed})}
-    options = argparse.Namespace(rows=None, sides=None, seeds=2, base=None)
+    options = argparse.Namespace(rows=None, sides=None, seeds=2, first_seed=1, base=None)
     results = harness.measure(rows, options)
     cells = [harness.cell(results["row"], side, str) for side in ("crash", "absent", "seed")]
     harness.print_table(["A", "B", "C"], [cells])
@@ -62,3 +62,4 @@ def test_the_time_to_a_score_is_the_longer_of_updating_and_waiting():
     assert [price_s("sac", size) for size in (32, 64, 512)] == pytest.approx([9e-4, 9e-4, 1.4e-3])
     outcome = Outcome(steps=3000, updates=2000, update_s=1e-3, final_return=1)
     assert (outcome.seconds(math.inf), outcome.seconds(300)) == (2, 10)
+    assert [ratio_for(rate, 1e-3, (1, 50)) for rate in (300, 8000, math.inf)] == [1, 8, 50]
