@@ -51,11 +51,6 @@ def test_the_users_keys_win_and_the_preset_makes_room_for_them():
     assert (only_rnd.trainer_type, list(only_rnd.reward_signals.named)) == ("dqn", ["rnd"])
 
 
-def test_sac_gets_the_cross_entropy_only_where_there_are_discrete_choices():
-    weights = [fitted(spec).hyperparameters.cross_entropy_weight for spec in (CONTINUOUS, HYBRID)]
-    assert weights == [0, 1]
-
-
 def test_a_key_of_the_wrong_algorithm_is_named_once_the_actions_are_known():
     with pytest.raises(HeadlightError, match="a setting of dqn, but trainer_type is sac"):
         fitted(CONTINUOUS, hyperparameters__double="false")
@@ -90,7 +85,26 @@ def test_a_gpu_gets_the_large_size_and_any_size_can_be_named():
     assert on(Hardware(), preset_size="Large").network_settings == large.network_settings
     # A short run keeps enough updates, however fast its scene is.
     ratios = [on(gpu, max_steps=n).hyperparameters.auto_steps_per_update for n in (1e4, 2e5, 1e7)]
-    assert ratios == [(0.5, 8), (0.5, 20), (0.5, 64)]
+    assert ratios == [(1, 1), (1, 20), (1, 64)]
+    rises = [on(gpu, max_steps=n).hyperparameters.gamma_steps for n in (1e4, 2e5, 1e7)]
+    assert rises == [50_000, 100_000, 320_000]
+
+
+def test_the_large_dqn_explores_for_some_updates_unless_the_user_says_how_long():
+    def updates(**keys):
+        return fitted(DISCRETE, preset_size="large", **keys).hyperparameters.exploration_updates
+
+    assert (updates(), updates(max_steps=600)) == (200, 100)
+    assert updates(hyperparameters__exploration_steps=10) == 0
+    assert fitted(DISCRETE).hyperparameters.exploration_updates == 0
+
+
+def test_a_stored_run_gets_no_newer_key_from_the_preset():
+    config = request_for(preset_size="large").resolve().fitted_to(DISCRETE)
+    stored = yaml.safe_load(to_yaml(config, keeps_open=True))
+    del stored["behaviors"]["A"]["hyperparameters"]["exploration_updates"]
+    resumed = Request(stored).resolve().fitted_to(DISCRETE)
+    assert resumed.settings_of("A").hyperparameters.exploration_updates == 0
 
 
 def test_many_copies_get_fewer_and_larger_updates():

@@ -18,12 +18,12 @@ _MIN_UPDATES = 10_000  # in a whole run, before the size large takes fewer for a
 STEPS_SAVED = 3
 _PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU, _PACE_OF_CAMERAS_ON_A_GPU = 100, 300, 1000, 8000
 _USUAL_COPIES = 32
+_EXPLORATION_UPDATES, _RISE_UPDATES = 200, 5000  # the fewest, at the size large
 _MIN_SEQUENCES = 8
 _MAX_CHOICES_WITH_BINS = 64
 
 _SAC = {"tau": 0.02, "init_entcoef": 0.005, "target_entropy": -2.5, "shared_encoder": True}
 _SAC_WITH_IMAGES = {"batch_size": 64, "policy_delay": 2, "n_step": 3}
-_SAC_WITH_CHOICES = {"init_entcoef": 0.02, "cross_entropy_weight": 1.0}
 _DQN = {"exploration_final": 0.01, "exploration_temperature": 0.02}
 _DQN_WITH_IMAGES = {
     "batch_size": 32,
@@ -38,6 +38,15 @@ _DQN_WITHOUT_IMAGES = {
     "gamma_steps": 5000,
     "value_bins": None,
 }
+# The batch size and the fewest steps for each update, by trainer and whether there are images.
+_LARGE = {
+    ("sac", True): (512, 1),
+    ("sac", False): (512, 1),
+    ("dqn", True): (256, 3),
+    ("dqn", False): (512, 2),
+}
+# With few updates, values must travel further in each. Double Q-learning keeps that stable.
+_LARGE_DQN_WITH_IMAGES = {"target_sync_updates": 16, "double": True}
 
 
 def break_even(has_gpu: bool, has_cameras: bool, is_discrete: bool) -> int:
@@ -66,7 +75,7 @@ def settings_for(trainer: str, situation: Situation) -> dict[str, Any]:
     settings = _tuned(trainer, has_images)
     hyper = settings["hyperparameters"]
     if behavior and behavior.branches and trainer == "sac":
-        hyper |= _SAC_WITH_CHOICES
+        hyper["init_entcoef"] = 0.02
     if behavior and sum(behavior.branches) > _MAX_CHOICES_WITH_BINS:
         hyper["value_bins"] = None  # the last layer has weights for each bin of each choice
     settings["preset_size"] = situation.own.get(("preset_size",)) or situation.hardware.size
@@ -112,28 +121,40 @@ def _tuned(trainer: str, has_images: bool) -> dict[str, Any]:
 
 def _fit_to_the_run(settings: dict[str, Any], situation: Situation, has_images: bool) -> None:
     """Scale the settings to the size, the length of the run, and a large batch of environments."""
-    hyper = settings["hyperparameters"]
+    hyper, is_large = settings["hyperparameters"], settings["preset_size"] == "large"
     copies = situation.num_envs or situation.env_info.copies or 1
     # As in FastTD3, many copies get fewer and larger gradient steps.
     scale = max(1, copies // _USUAL_COPIES)
     usual_steps = 20_000 if situation.env == DEMO else 100_000 * scale
+    if is_large and has_images:
+        usual_steps = max(usual_steps, 500_000)
     steps = settings["max_steps"] = situation.own.get(("max_steps",)) or usual_steps
-    growth, (low, high) = min(scale, 16), hyper["auto_steps_per_update"]
-    ratios = [scale * low, scale * high]
-    if settings["preset_size"] == "large":
-        # A small step on a GPU costs what its launches cost, so a larger one is nearly free.
-        growth = max(growth, 8 if has_images else 4)
-        settings["network_settings"]["hidden_units"] *= 2
-        sparse = min(_MAX_STEPS_PER_UPDATE, steps / _MIN_UPDATES)
-        ratios = [max(scale, 2) * low, max(max(scale, 8) * high, sparse)]
-    hyper["batch_size"] *= growth
-    hyper["auto_steps_per_update"] = ratios
-    settings["summary_freq"] = 1000 * scale
+    settings["summary_freq"] = max(1000 * scale, usual_steps // 100)
     hyper["buffer_init_steps"] = min(steps // 5, 500 * scale)
     hyper["buffer_size"] = min(max(2 * steps, 100_000), 1_000_000)
     hyper["gamma_steps"] *= scale
+    hyper["batch_size"] *= min(scale, 16)
+    hyper["auto_steps_per_update"] = [scale * each for each in hyper["auto_steps_per_update"]]
     if settings["trainer_type"] == "dqn":
         hyper["exploration_steps"] = max(1, min(steps // 3, 1500 * scale))
+    if is_large:
+        _enlarge(settings, has_images)
+
+
+def _enlarge(settings: dict[str, Any], has_images: bool) -> None:
+    """A small gradient step on a GPU costs what its launches cost, so take fewer, larger ones."""
+    trainer, hyper, steps = (settings[k] for k in ("trainer_type", "hyperparameters", "max_steps"))
+    batch_size, min_ratio = _LARGE[trainer, has_images]
+    settings["network_settings"]["hidden_units"] *= 2
+    hyper["batch_size"] = max(hyper["batch_size"], batch_size)
+    low, high = (max(each, min_ratio) for each in hyper["auto_steps_per_update"])
+    high = max(high, min(_MAX_STEPS_PER_UPDATE, steps / _MIN_UPDATES))
+    hyper["auto_steps_per_update"] = [low, high]
+    if has_images:  # a discount that has risen before the encoder has learned can stall a run
+        hyper["gamma_steps"] = max(hyper["gamma_steps"], round(high * _RISE_UPDATES))
+    if trainer == "dqn":
+        hyper["exploration_updates"] = min(_EXPLORATION_UPDATES, int(steps / 3 / high))
+        hyper |= _LARGE_DQN_WITH_IMAGES if has_images else {}
 
 
 def _fit_to_own_keys(hyper: dict[str, Any], situation: Situation) -> None:
@@ -149,6 +170,8 @@ def _fit_to_own_keys(hyper: dict[str, Any], situation: Situation) -> None:
         hyper["batch_size"] = max(1, min(hyper["batch_size"], room // 2))
     if own.get(("hyperparameters", "exploration_fraction")) is not None:
         hyper.pop("exploration_steps", None)
+    if any(own.get(("hyperparameters", f"exploration_{key}")) for key in ("fraction", "steps")):
+        hyper.pop("exploration_updates", None)
     if own.get(("reward_signals", "extrinsic", "gamma")) is not None:
         del hyper["initial_gamma"]
     has_own_encoder = own.get(("network_settings", "critic", "encoder"))
