@@ -45,8 +45,8 @@ _LARGE = {
     ("dqn", True): (256, 3),
     ("dqn", False): (512, 2),
 }
-# With few updates, values must travel further in each. Double Q-learning keeps that stable.
-_LARGE_DQN_WITH_IMAGES = {"target_sync_updates": 16, "double": True}
+# With few updates, values must travel further in each. The other two keys keep that stable.
+_LARGE_DQN_WITH_IMAGES = {"target_sync_updates": 16, "double": True, "initial_gamma": 0.9}
 
 
 def break_even(has_gpu: bool, has_cameras: bool, is_discrete: bool) -> int:
