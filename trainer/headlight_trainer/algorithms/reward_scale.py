@@ -35,9 +35,8 @@ class RewardScale:
         self._gamma, self._normalizes, self._has_bins = gamma, normalizes, has_bins
         self._open: Any = np.zeros(0)  # by agent key: the discounted sum of its rewards
         self._lengths: Any = np.zeros(0)  # the same of ones, which only the bins need
-        self._unseen: list[
-            tuple[Any, ...]
-        ] = []  # for each step: whether real, return, reward, value
+        # For each step: whether it is real, its return, its reward's size, and its value.
+        self._unseen: list[tuple[Any, ...]] = []
         self._statistics: Any = np.zeros(len(_STATISTICS))
 
     @classmethod

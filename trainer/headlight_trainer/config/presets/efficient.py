@@ -18,7 +18,8 @@ _MIN_UPDATES = 10_000  # in a whole run, before the size large takes fewer for a
 STEPS_SAVED = 3
 _PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU, _PACE_OF_CAMERAS_ON_A_GPU = 100, 300, 1000, 8000
 _USUAL_COPIES = 32
-_EXPLORATION_UPDATES, _RISE_UPDATES = 200, 5000  # the fewest, at the size large
+_EXPLORATION_UPDATES = 200  # over which epsilon falls, at the size large
+_GAMMA_ANNEAL_UPDATES = 5000  # over which the discount rises, at least, at the size large
 _MIN_SEQUENCES = 8
 _MAX_CHOICES_WITH_BINS = 64
 
@@ -39,13 +40,13 @@ _DQN_WITHOUT_IMAGES = {
     "value_bins": None,
 }
 # The batch size and the fewest steps for each update, by trainer and whether there are images.
-_LARGE = {
+_LARGE_BATCH_AND_RATIO = {
     ("sac", True): (512, 1),
     ("sac", False): (512, 1),
     ("dqn", True): (256, 3),
     ("dqn", False): (512, 2),
 }
-# With few updates, values must travel further in each. The other two keys keep that stable.
+# Few updates need frequent target syncs. Double Q-learning and a low discount keep those stable.
 _LARGE_DQN_WITH_IMAGES = {"target_sync_updates": 16, "double": True, "initial_gamma": 0.9}
 
 
@@ -142,16 +143,16 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation, has_images: 
 
 
 def _enlarge(settings: dict[str, Any], has_images: bool) -> None:
-    """A small gradient step on a GPU costs what its launches cost, so take fewer, larger ones."""
+    """Take fewer and larger gradient steps, since on a GPU a small one pays mostly for launches."""
     trainer, hyper, steps = (settings[k] for k in ("trainer_type", "hyperparameters", "max_steps"))
-    batch_size, min_ratio = _LARGE[trainer, has_images]
+    batch_size, min_ratio = _LARGE_BATCH_AND_RATIO[trainer, has_images]
     settings["network_settings"]["hidden_units"] *= 2
     hyper["batch_size"] = max(hyper["batch_size"], batch_size)
     low, high = (max(each, min_ratio) for each in hyper["auto_steps_per_update"])
     high = max(high, min(_MAX_STEPS_PER_UPDATE, steps / _MIN_UPDATES))
     hyper["auto_steps_per_update"] = [low, high]
     if has_images:  # a discount that has risen before the encoder has learned can stall a run
-        hyper["gamma_steps"] = max(hyper["gamma_steps"], round(high * _RISE_UPDATES))
+        hyper["gamma_steps"] = max(hyper["gamma_steps"], round(high * _GAMMA_ANNEAL_UPDATES))
     if trainer == "dqn":
         hyper["exploration_updates"] = min(_EXPLORATION_UPDATES, int(steps / 3 / high))
         hyper |= _LARGE_DQN_WITH_IMAGES if has_images else {}
