@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -37,6 +38,13 @@ def torchrun(runs, *arguments, restarts=0):
 @pytest.fixture(autouse=True)
 def on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def variables_of_two_ranks():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    shared = os.environ | address | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    return [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
 
 
 def by_rank(runs, first, second):
@@ -80,19 +88,12 @@ def test_poca_a_plugin_batch_norm_target_kl_and_lessons_across_ranks(runs):
 
 
 def test_a_frozen_rank_is_named_and_stops_collection_but_not_a_stop(runs):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
-    shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
     code = "from headlight_trainer.distributed import process_group as p; p._NAME_AFTER_S = 4; "
     code += "from headlight.cli import main; raise SystemExit(main())"
     arguments = [runs.config(max_steps=10**9), "--env", "CartPole-v1", "--placement", "trainer"]
     first, second = (
-        runs.start(
-            *arguments,
-            launcher=[sys.executable, "-c", code],
-            env=os.environ | shared | {"MASTER_PORT": port, "RANK": rank, "LOCAL_RANK": rank},
-        )
-        for rank in "01"
+        runs.start(*arguments, launcher=[sys.executable, "-c", code], env=variables)
+        for variables in variables_of_two_ranks()
     )
     first.wait_for("CartPole-v1: step", 2)
     second.process.send_signal(signal.SIGSTOP)
@@ -105,8 +106,40 @@ def test_a_frozen_rank_is_named_and_stops_collection_but_not_a_stop(runs):
     second.process.send_signal(signal.SIGCONT)
     first.wait_for("CartPole-v1: step", first.output.count("CartPole-v1: step") + 2)
     second.process.terminate()
-    assert [job.process.wait(30) for job in (first, second)] == [143, 143], first.output
+    assert [job.process.wait(30) for job in (first, second)] == [143, 143], second.output
     assert "Stopped." in first.output and runs.checkpoint("CartPole-v1").step > 1500
+
+
+LEAVES_A_CALL_OPEN = """
+import atexit, ctypes, os, signal, time
+
+class SlowToFree:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+
+if is_leaving := os.environ["RANK"] == "1":
+    garbage = SlowToFree()
+    atexit.register(ctypes.PyDLL(None).sleep, 2)  # runs last, and holds the GIL
+
+from headlight_trainer.distributed.process_group import ProcessGroup, Rank, StopRequest
+
+with StopRequest() as stop, ProcessGroup(Rank.from_environment(), stop) as group:
+    group.all_reduce([1])
+    if is_leaving:
+        group.start_all_reduce([1])
+        signal.raise_signal(signal.SIGTERM)
+    else:
+        time.sleep(1)
+        os._exit(0)
+"""
+
+
+def test_a_call_that_ends_while_its_rank_exits_does_not_abort_it():
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", LEAVES_A_CALL_OPEN], env=variables)
+        for variables in variables_of_two_ranks()
+    ]
+    assert [rank.wait(60) for rank in ranks] == [0, 0]
 
 
 def test_a_dead_rank_leads_to_a_resume_and_a_stop_saves(runs):

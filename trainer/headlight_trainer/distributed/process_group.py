@@ -54,6 +54,7 @@ class ProcessGroup(LocalGroup):
         self.pooled_transitions: dict[str, int] = {}  # by behavior, as of a meeting just held
         self._stop = StopRequest() if stop is None else stop
         self._is_broken = False
+        self._open_calls: list[distributed.Work] = []
         has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
         patience = timedelta(seconds=_PATIENCE_S)
         try:
@@ -80,8 +81,9 @@ class ProcessGroup(LocalGroup):
         if kind is None and not (self._is_broken or self._stop):
             distributed.destroy_process_group()
         else:
-            # Its destructor would wait for calls that the other ranks will never answer.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(distributed.group.WORLD))
+            # Never freed. The group would wait for calls that no rank will answer, and a gloo
+            # thread that frees a call's tensors while Python exits aborts the process.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object((distributed.group.WORLD, self)))
 
     def announce_stop(self) -> None:
         """Tell the other ranks at once that this one is leaving."""
@@ -144,7 +146,9 @@ class ProcessGroup(LocalGroup):
     def _start(self, call: Callable[..., Any], *arguments: Any) -> distributed.Work:
         self._heartbeat.calls += 1
         with self._reaching_others():
-            return call(*arguments, async_op=True)
+            work = call(*arguments, async_op=True)
+        self._open_calls = [each for each in self._open_calls if not each.is_completed()] + [work]
+        return work
 
     def _wait(self, work: distributed.Work, began_at: float | None = None) -> None:
         """Wait for a gloo call in short steps. Unlike NCCL's, it survives a timed-out wait."""
