@@ -1,16 +1,19 @@
 """The keys of SAC and DQN that the preset efficient switches on."""
 
+import copy
 import warnings
 
 import numpy as np
 import pytest
 import torch
 
+from headlight_trainer.algorithms.base import Target
 from headlight_trainer.algorithms.random_shift import shifted
 from headlight_trainer.config.resolve import Request
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.models.batch import Batch
 from headlight_trainer.models.heads import QHead
+from headlight_trainer.models.normalized_encoder import CenteredLinear
 from headlight_trainer.models.onnx.export import export_onnx
 from headlight_trainer.models.value_bins import ValueBins
 from headlight_trainer.training.behavior_trainer import BehaviorTrainer
@@ -119,6 +122,21 @@ def test_targets_come_from_a_slow_copy_of_a_shared_encoder():
     assert loss() != before
 
 
+def test_the_mean_of_a_centered_encoder_follows_at_the_pace_of_its_weights():
+    source = CenteredLinear(2, 1)
+    target = Target(copy.deepcopy(source), source, tau=0.25, every=1)
+    source(torch.tensor([[2.0, 0.0], [6.0, 16.0]], requires_grad=True))
+    target.follow()
+    assert target.network.mean.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("kinds", [("normalized", "centered"), ("centered", "normalized")])
+def test_a_run_keeps_the_kind_of_normalized_encoder_that_its_weights_have(kinds):
+    spec = BehaviorSpec("Agent", (CAMERA,), 0, (2,))
+    old, new = (behavior_of(spec, {"vis_encode_type": k}, trainer_type="dqn") for k in kinds)
+    assert old.checkpoint().fitting(new.settings).network_settings.vis_encode_type == kinds[0]
+
+
 @pytest.mark.parametrize(("target", "direction"), [(0.68, 1), (-9, -1)])
 def test_the_entropy_coefficient_moves_toward_the_target_entropy(target, direction):
     hyper = {"target_entropy": target, "steps_per_update": 20}
@@ -178,12 +196,16 @@ def test_cloning_asks_the_recorded_choice_to_lead_by_a_margin():
     assert [loss(0), loss(1), loss(1, (False, True, True))] == pytest.approx([0, 1.8, 0])
 
 
-@pytest.mark.parametrize(("continuous", "memory"), [(0, None), (2, MEMORY)], ids=["dqn", "sac"])
+@pytest.mark.parametrize(
+    ("continuous", "memory", "size"),
+    [(0, None, "small"), (2, MEMORY, "small"), (0, None, "large"), (2, None, "large")],
+)
 def test_the_preset_replays_graphs_exports_and_resumes_with_every_sensor(
-    monkeypatch, continuous, memory
+    monkeypatch, continuous, memory, size
 ):
     spec = BehaviorSpec("Agent", (CAMERA, *GRIDS, *VECTORS, SETS[0]), continuous, (2, 3))
     own = {
+        "preset_size": size,
         "hyperparameters": {
             "batch_size": 8,
             "buffer_size": 400,

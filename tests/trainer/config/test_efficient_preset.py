@@ -82,6 +82,9 @@ def test_a_gpu_gets_the_large_size_and_any_size_can_be_named():
     assert (large.hyperparameters.batch_size, large.network_settings.hidden_units) == (512, 256)
     assert (small.hyperparameters.batch_size, small.network_settings.hidden_units) == (64, 128)
     assert 2**34 < large.hyperparameters.buffer_size * 480 * 640 * 3 < gpu.gpu_bytes / 2
+    recurrent = on(gpu, network_settings__memory={"sequence_length": "8"})
+    encoders = [each.network_settings.vis_encode_type for each in (large, small, recurrent)]
+    assert encoders == ["centered", "normalized", "normalized"]
     assert on(Hardware(), preset_size="Large").network_settings == large.network_settings
     # A short run keeps enough updates, however fast its scene is.
     ratios = [on(gpu, max_steps=n).hyperparameters.auto_steps_per_update for n in (1e4, 2e5, 1e7)]
@@ -94,7 +97,7 @@ def test_the_large_dqn_explores_for_some_updates_unless_the_user_says_how_long()
     def updates(**keys):
         return fitted(DISCRETE, preset_size="large", **keys).hyperparameters.exploration_updates
 
-    assert (updates(), updates(max_steps=600)) == (200, 100)
+    assert (updates(), updates(max_steps=300)) == (100, 50)
     assert updates(hyperparameters__exploration_steps=10) == 0
     assert fitted(DISCRETE).hyperparameters.exploration_updates == 0
 

@@ -7,10 +7,11 @@ from headlight_trainer.config.network import NetworkSettings
 from headlight_trainer.envs.spec import Sensor
 from headlight_trainer.models.backbone import Encoders
 from headlight_trainer.models.encoders import SMALLEST_SIDE, image_encoder
+from headlight_trainer.models.normalized_encoder import CenteredLinear
 from headlight_trainer.models.placement import place
 
 
-@pytest.mark.parametrize("kind", [*SMALLEST_SIDE, "normalized"])
+@pytest.mark.parametrize("kind", [*SMALLEST_SIDE, "normalized", "centered"])
 def test_bytes_give_what_their_floats_give(kind):
     torch.manual_seed(0)
     sensor = Sensor("camera", (43, 38, 3), "uint8")
@@ -37,3 +38,14 @@ def test_bfloat16_follows_float32_on_images_of_odd_sizes(kind):
     for exact, reduced in zip(*results, strict=True):
         assert 0 < (exact - reduced).norm() < 0.2 * exact.norm()
         assert reduced.stride() == exact.stride()  # or the gradient's copy takes a slow path
+
+
+def test_a_centered_layer_acts_as_it_trained_and_ignores_what_all_inputs_share():
+    torch.manual_seed(0)
+    layer, inputs = CenteredLinear(6, 3), torch.randn(8, 6, requires_grad=True)
+    trained = layer(inputs)
+    assert layer(inputs + 5).allclose(trained, atol=1e-5)
+    layer(inputs[:1])  # one row has no mean to speak of
+    with torch.no_grad():
+        layer(torch.zeros(4, 6))
+        assert layer(inputs[:2] + 5).allclose(trained[:2], atol=1e-5)

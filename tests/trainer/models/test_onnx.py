@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ import torch
 
 from headlight_trainer.algorithms.registry import make_policy
 from headlight_trainer.config.behavior import BehaviorSettings
+from headlight_trainer.config.network import Encoder
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.learning.observer import Observer
 from headlight_trainer.models.onnx.export import export_onnx
@@ -27,7 +29,7 @@ SETS = (
     Sensor("goal", (2,), is_goal=True),
     Sensor("mates", (3, 4), is_entities=True),
 )
-ENCODERS = ("simple", "nature_cnn", "resnet", "match3", "fully_connected", "small", "normalized")
+ENCODERS = get_args(Encoder)
 
 
 def policy_of(spec, trainer="ppo", hyper=(), **network):

@@ -18,6 +18,7 @@ from headlight_trainer.config.behavior import BehaviorSettings
 from headlight_trainer.envs.spec import BehaviorSpec
 from headlight_trainer.models.batch import Batch
 from headlight_trainer.models.heads import Head, PolicyHead
+from headlight_trainer.models.normalized_encoder import CenteredLinear
 from headlight_trainer.models.policy import Policy
 from headlight_trainer.rewards import learned_signals
 from headlight_trainer.storage.memory_budget import buffer_capacity, holds_observations
@@ -74,12 +75,16 @@ class Target(NamedTuple):
 
     @torch.no_grad()
     def follow(self) -> None:
-        """Buffers, such as BatchNorm's statistics, are copied outright."""
+        """Buffers, such as BatchNorm's statistics, are copied outright, but our means move too."""
         pairs = zip(self.network.parameters(), self.source.parameters(), strict=True)
         if trained := {own: theirs for own, theirs in pairs if theirs.requires_grad}:
             torch._foreach_lerp_([*trained], [*trained.values()], self.tau)
-        for own, theirs in zip(self.network.buffers(), self.source.buffers(), strict=True):
-            own.copy_(theirs)
+        for layer, source in zip(self.network.modules(), self.source.modules(), strict=True):
+            for own, theirs in zip(layer.buffers(False), source.buffers(False), strict=True):
+                if isinstance(layer, CenteredLinear):
+                    own.lerp_(theirs, self.tau)
+                else:
+                    own.copy_(theirs)
 
 
 class Algorithm(AlgorithmTraits):

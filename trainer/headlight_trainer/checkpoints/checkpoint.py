@@ -35,6 +35,7 @@ from headlight_trainer.checkpoints.plain_state import (
     to_plain,
 )
 from headlight_trainer.config.behavior import BehaviorSettings
+from headlight_trainer.config.network import NORMALIZED_ENCODERS
 from headlight_trainer.config.stored import CONFIGURATION, upgraded
 from headlight_trainer.envs.spec import BehaviorSpec, Sensor
 from headlight_trainer.models.onnx.metadata import spec_from_dict
@@ -98,11 +99,13 @@ class Checkpoint:
             ) from None
 
     def fitting(self, settings: BehaviorSettings) -> BehaviorSettings:
-        """Return `settings` with this checkpoint's critic_layout and default for critic_only."""
+        """Return `settings` with the variants of their networks that these weights need."""
         saved, network = upgraded(self.settings)["network_settings"], settings.network_settings
         kept: dict[str, Any] = {}
         if self.settings["trainer_type"] == settings.trainer_type:
             kept["critic_layout"] = saved.get("critic_layout", "headlight")
+        if {saved.get("vis_encode_type"), network.vis_encode_type} == NORMALIZED_ENCODERS:
+            kept["vis_encode_type"] = saved["vis_encode_type"]
         if network.critic_only is None and saved.get("critic_only") == []:
             kept["critic_only"] = ()
         return settings.model_copy(update={"network_settings": network.model_copy(update=kept)})

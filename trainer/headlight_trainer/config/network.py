@@ -16,8 +16,9 @@ from headlight_trainer.config.plugins import Arguments
 from headlight_trainer.utils.plugins import is_plugin_name
 
 Encoder = Literal[
-    "simple", "nature_cnn", "resnet", "match3", "fully_connected", "small", "normalized"
+    "simple", "nature_cnn", "resnet", "match3", "fully_connected", "small", "normalized", "centered"
 ]
+NORMALIZED_ENCODERS = {"normalized", "centered"}
 
 
 def _one_or_several(value: Any, _: Any) -> Any:

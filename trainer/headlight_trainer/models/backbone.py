@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from headlight_trainer.config.network import NetworkSettings
+from headlight_trainer.config.network import NORMALIZED_ENCODERS, NetworkSettings
 from headlight_trainer.envs.spec import Sensor
 from headlight_trainer.models.attention import ENTITY_WIDTH, EntityAttention
 from headlight_trainer.models.custom_encoder import CustomEncoder
@@ -20,8 +20,8 @@ from headlight_trainer.models.normalized_encoder import normalized_encoder
 def _encoder_of(sensor: Sensor, kind: str, width: int) -> nn.Module:
     if not sensor.is_image:
         return nn.Flatten()
-    if kind == "normalized":
-        return normalized_encoder(sensor, width)
+    if kind in NORMALIZED_ENCODERS:
+        return normalized_encoder(sensor, width, is_centered=kind == "centered")
     return image_encoder(sensor, kind, width)
 
 

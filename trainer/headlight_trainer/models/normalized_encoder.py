@@ -1,5 +1,6 @@
-"""The image encoder `normalized`, whose strides follow from the size of the image."""
+"""The image encoders `normalized` and `centered`, whose strides follow from the image's size."""
 
+import torch
 from torch import Tensor, nn
 
 from headlight_trainer.envs.spec import Sensor
@@ -8,6 +9,7 @@ from headlight_trainer.models.layers import NORM_EPSILON, FlattenPixels, LayerNo
 
 _FIRST_MAP_SIDE = 16  # the first convolution strides down to about this
 _LAST_MAP_SIDE = 8
+_BIAS_DEVIATION = 0.1
 
 
 class CenterPixels(nn.Module):
@@ -32,7 +34,32 @@ class NormalizedConvolution(nn.Module):
         return normalized.permute(0, 3, 1, 2)
 
 
-def normalized_encoder(sensor: Sensor, outputs: int) -> ImageEncoder:
+class CenteredLinear(nn.Linear):
+    """A linear layer on what sets an input apart from the mean of the latest minibatch.
+
+    Most of a frame is like every other frame, which drowns a small object. This is mean-only batch
+    normalization (Salimans and Kingma 2016, arXiv:1602.07868). An average over earlier minibatches
+    would lag behind the convolutions.
+    """
+
+    mean: Tensor
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        nn.init.normal_(self.weight, std=inputs**-0.5)
+        # With none, normalizing the outputs would magnify the slightest difference from the mean.
+        nn.init.normal_(self.bias, std=_BIAS_DEVIATION)
+        self.register_buffer("mean", torch.zeros(inputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and x.requires_grad and len(x) > 1):
+            return super().forward(x - self.mean)
+        mean = x.mean(0)
+        self.mean.copy_(mean.detach())
+        return super().forward(x - mean)
+
+
+def normalized_encoder(sensor: Sensor, outputs: int, is_centered: bool) -> ImageEncoder:
     """A new encoder for an image or a grid of any size, with every layer's output normalized."""
     height, width, channels = sensor.shape
     layers: list[nn.Module] = [CenterPixels()]
@@ -40,8 +67,8 @@ def normalized_encoder(sensor: Sensor, outputs: int) -> ImageEncoder:
         layers += [NormalizedConvolution(channels, filters, kernel, stride), nn.LeakyReLU()]
         height, width = ((side - kernel) // stride + 1 for side in (height, width))
         channels = filters
-    layers += [FlattenPixels(channels), dense(height * width * channels, outputs), LayerNorm()]
-    return ImageEncoder(*layers, nn.LeakyReLU())
+    linear = (CenteredLinear if is_centered else dense)(height * width * channels, outputs)
+    return ImageEncoder(*layers, FlattenPixels(channels), linear, LayerNorm(), nn.LeakyReLU())
 
 
 def _convolutions(side: int) -> list[tuple[int, int, int]]:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from headlight_trainer.compute.fast_paths import uses_bfloat16
 from headlight_trainer.models.encoders import ImageEncoder
+from headlight_trainer.models.normalized_encoder import CenteredLinear
 
 
 def place(network: nn.Module, device: torch.device) -> None:
@@ -19,12 +20,13 @@ def place(network: nn.Module, device: torch.device) -> None:
 
 
 def layer_statistics(networks: Iterable[nn.Module]) -> list[Tensor]:
-    """The buffers that a forward pass may change, such as BatchNorm's. Our layers have none."""
+    """The buffers that a forward pass may change, such as BatchNorm's."""
     return [
         buffer
         for network in networks
         for layer in network.modules()
-        if not type(layer).__module__.startswith("headlight_trainer.")
+        if isinstance(layer, CenteredLinear)
+        or not type(layer).__module__.startswith("headlight_trainer.")
         for buffer in layer.buffers(recurse=False)
     ]
 

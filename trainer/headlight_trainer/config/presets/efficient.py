@@ -18,7 +18,7 @@ _MIN_UPDATES = 10_000  # in a whole run, before the size large takes fewer for a
 STEPS_SAVED = 3
 _PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU, _PACE_OF_CAMERAS_ON_A_GPU = 100, 300, 1000, 8000
 _USUAL_COPIES = 32
-_EXPLORATION_UPDATES = 200  # over which epsilon falls, at the size large
+_EXPLORATION_UPDATES = 100  # over which epsilon falls, at the size large
 _GAMMA_ANNEAL_UPDATES = 5000  # over which the discount rises, at least, at the size large
 _MIN_SEQUENCES = 8
 _MAX_CHOICES_WITH_BINS = 64
@@ -81,7 +81,7 @@ def settings_for(trainer: str, situation: Situation) -> dict[str, Any]:
         hyper["value_bins"] = None  # the last layer has weights for each bin of each choice
     settings["preset_size"] = situation.own.get(("preset_size",)) or situation.hardware.size
     _fit_to_the_run(settings, situation, has_images)
-    _fit_to_own_keys(hyper, situation)
+    _fit_to_own_keys(settings, situation)
     room = int(_REPLAY_SHARE_OF_A_GPU * situation.hardware.gpu_bytes) or _REPLAY_BYTES
     rows = min(hyper["buffer_size"], room // max(1, sum(s.nbytes for s in sensors)))
     batch_size = situation.own.get(("hyperparameters", "batch_size")) or hyper["batch_size"]
@@ -151,16 +151,18 @@ def _enlarge(settings: dict[str, Any], has_images: bool) -> None:
     low, high = (max(each, min_ratio) for each in hyper["auto_steps_per_update"])
     high = max(high, min(_MAX_STEPS_PER_UPDATE, steps / _MIN_UPDATES))
     hyper["auto_steps_per_update"] = [low, high]
-    if has_images:  # a discount that has risen before the encoder has learned can stall a run
+    if has_images:
+        settings["network_settings"]["vis_encode_type"] = "centered"
+        # A discount that has risen before the encoder has learned can stall a run.
         hyper["gamma_steps"] = max(hyper["gamma_steps"], round(high * _GAMMA_ANNEAL_UPDATES))
     if trainer == "dqn":
         hyper["exploration_updates"] = min(_EXPLORATION_UPDATES, int(steps / 3 / high))
         hyper |= _LARGE_DQN_WITH_IMAGES if has_images else {}
 
 
-def _fit_to_own_keys(hyper: dict[str, Any], situation: Situation) -> None:
+def _fit_to_own_keys(settings: dict[str, Any], situation: Situation) -> None:
     """Change whatever would clash with the user's keys, or would keep them from taking effect."""
-    own = situation.own
+    hyper, own = settings["hyperparameters"], situation.own
     if (memory := own.get(("network_settings", "memory"))) is not None:
         length = memory.get("sequence_length") or MemorySettings().sequence_length
         # A batch of several sequences is larger, so it is drawn less often.
@@ -175,6 +177,9 @@ def _fit_to_own_keys(hyper: dict[str, Any], situation: Situation) -> None:
         hyper.pop("exploration_updates", None)
     if own.get(("reward_signals", "extrinsic", "gamma")) is not None:
         del hyper["initial_gamma"]
+    if memory is not None or own.get(("behavioral_cloning",)):
+        # The mean of a few sequences, or of recordings, is not that of the frames that it acts on.
+        settings["network_settings"]["vis_encode_type"] = "normalized"
     has_own_encoder = own.get(("network_settings", "critic", "encoder"))
     if own.get(("behavioral_cloning",)) or has_own_encoder or _has_critic_only(situation):
         hyper.pop("shared_encoder", None)

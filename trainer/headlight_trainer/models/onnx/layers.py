@@ -11,7 +11,11 @@ from torch import nn
 
 from headlight_trainer.models.layers import NORM_EPSILON, FlattenPixels, LayerNorm, Memory, Residual
 from headlight_trainer.models.normalization import CLAMP, Normalizer
-from headlight_trainer.models.normalized_encoder import CenterPixels, NormalizedConvolution
+from headlight_trainer.models.normalized_encoder import (
+    CenteredLinear,
+    CenterPixels,
+    NormalizedConvolution,
+)
 from headlight_trainer.models.onnx.graph import Graph
 
 
@@ -36,7 +40,10 @@ def _linear_on_pixels(layer: nn.Linear, graph: Graph, x: str, channels: int) -> 
     transpose that older importers get wrong.
     """
     weight = layer.weight.reshape(layer.out_features, -1, channels).transpose(1, 2).flatten(1)
-    return graph.op("Gemm", graph.reshape(x, -1, layer.in_features), weight, layer.bias, transB=1)
+    bias = (
+        layer.bias - layer.weight @ layer.mean if isinstance(layer, CenteredLinear) else layer.bias
+    )
+    return graph.op("Gemm", graph.reshape(x, -1, layer.in_features), weight, bias, transB=1)
 
 
 @emit.register
