@@ -89,9 +89,12 @@ def price_s(algorithm, batch_size):
 
 
 def steps_to(score, steps, returns):
-    """The first step at which the mean of two summaries in a row reaches the score."""
-    reached = np.flatnonzero((returns[1:] + returns[:-1]) / 2 >= score)
-    return float(steps[reached[0] + 1]) if len(reached) else math.inf
+    """The first step at which the mean of two summaries in a row reaches the score.
+
+    The first summary is left out, because it holds only the episodes that luck ended early.
+    """
+    reached = np.flatnonzero((returns[2:] + returns[1:-1]) / 2 >= score)
+    return float(steps[reached[0] + 2]) if len(reached) else math.inf
 
 
 def ratio_for(frames_per_s, update_s, bounds):

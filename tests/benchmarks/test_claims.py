@@ -59,6 +59,7 @@ def test_the_time_to_a_score_is_the_longer_of_updating_and_waiting():
     steps, returns = np.array([500, 1000, 1500, 2000]), np.array([0.0, 1.0, 0.6, 1.2])
     assert steps_to(0.85, steps, returns) == 2000
     assert steps_to(1.0, steps, returns) == math.inf
+    assert steps_to(0.85, steps[:3], np.array([1, 1, 0])) == math.inf  # a lucky start
     assert [price_s("sac", size) for size in (32, 64, 512)] == pytest.approx([9e-4, 9e-4, 1.4e-3])
     outcome = Outcome(steps=3000, updates=2000, update_s=1e-3, final_return=1)
     assert (outcome.seconds(math.inf), outcome.seconds(300)) == (2, 10)
