@@ -88,16 +88,25 @@ def test_a_gpu_gets_the_large_size_and_any_size_can_be_named():
     assert on(Hardware(), preset_size="Large").network_settings == large.network_settings
     # A short run keeps enough updates, however fast its scene is.
     ratios = [on(gpu, max_steps=n).hyperparameters.auto_steps_per_update for n in (1e4, 2e5, 1e7)]
-    assert ratios == [(1, 1), (1, 20), (1, 64)]
+    assert ratios == [(2, 2), (2, 20), (2, 64)]
     rises = [on(gpu, max_steps=n).hyperparameters.gamma_steps for n in (1e4, 2e5, 1e7)]
     assert rises == [50_000, 100_000, 320_000]
+
+
+@pytest.mark.parametrize(
+    "spec", [DISCRETE, CONTINUOUS, HYBRID, BehaviorSpec("D", HYBRID.sensors, 0, (3,))]
+)
+def test_both_sizes_replay_a_step_equally_often_at_most(spec):
+    small, large = (fitted(spec, preset_size=size).hyperparameters for size in ("small", "large"))
+    assert large.batch_size >= 4 * small.batch_size
+    assert len({each.batch_size / each.auto_steps_per_update[0] for each in (small, large)}) == 1
 
 
 def test_the_large_dqn_explores_for_some_updates_unless_the_user_says_how_long():
     def updates(**keys):
         return fitted(DISCRETE, preset_size="large", **keys).hyperparameters.exploration_updates
 
-    assert (updates(), updates(max_steps=300)) == (100, 50)
+    assert (updates(), updates(max_steps=600)) == (100, 50)
     assert updates(hyperparameters__exploration_steps=10) == 0
     assert fitted(DISCRETE).hyperparameters.exploration_updates == 0
 

@@ -39,13 +39,7 @@ _DQN_WITHOUT_IMAGES = {
     "gamma_steps": 5000,
     "value_bins": None,
 }
-# The batch size and the fewest steps for each update, by trainer and whether there are images.
-_LARGE_BATCH_AND_RATIO = {
-    ("sac", True): (512, 1),
-    ("sac", False): (512, 1),
-    ("dqn", True): (256, 3),
-    ("dqn", False): (512, 2),
-}
+_LARGE_BATCH_SIZE, _LARGE_BATCH_SIZE_OF_DQN_WITH_IMAGES = 512, 256
 # Few updates need frequent target syncs. Double Q-learning and a low discount keep those stable.
 _LARGE_DQN_WITH_IMAGES = {"target_sync_updates": 16, "double": True, "initial_gamma": 0.9}
 
@@ -145,11 +139,14 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation, has_images: 
 def _enlarge(settings: dict[str, Any], has_images: bool) -> None:
     """Take fewer and larger gradient steps, since on a GPU a small one pays mostly for launches."""
     trainer, hyper, steps = (settings[k] for k in ("trainer_type", "hyperparameters", "max_steps"))
-    batch_size, min_ratio = _LARGE_BATCH_AND_RATIO[trainer, has_images]
+    is_dqn_with_images = trainer == "dqn" and has_images
+    batch_size = _LARGE_BATCH_SIZE_OF_DQN_WITH_IMAGES if is_dqn_with_images else _LARGE_BATCH_SIZE
     settings["network_settings"]["hidden_units"] *= 2
+    growth = max(1, batch_size / hyper["batch_size"])
     hyper["batch_size"] = max(hyper["batch_size"], batch_size)
-    low, high = (max(each, min_ratio) for each in hyper["auto_steps_per_update"])
-    high = max(high, min(_MAX_STEPS_PER_UPDATE, steps / _MIN_UPDATES))
+    low, high = hyper["auto_steps_per_update"]
+    low *= growth  # a step is replayed no more often than before, or it is learned by heart
+    high = max(low, high, min(_MAX_STEPS_PER_UPDATE, steps / _MIN_UPDATES))
     hyper["auto_steps_per_update"] = [low, high]
     if has_images:
         settings["network_settings"]["vis_encode_type"] = "centered"
@@ -157,7 +154,7 @@ def _enlarge(settings: dict[str, Any], has_images: bool) -> None:
         hyper["gamma_steps"] = max(hyper["gamma_steps"], round(high * _GAMMA_ANNEAL_UPDATES))
     if trainer == "dqn":
         hyper["exploration_updates"] = min(_EXPLORATION_UPDATES, int(steps / 3 / high))
-        hyper |= _LARGE_DQN_WITH_IMAGES if has_images else {}
+    hyper |= _LARGE_DQN_WITH_IMAGES if is_dqn_with_images else {}
 
 
 def _fit_to_own_keys(settings: dict[str, Any], situation: Situation) -> None:
