@@ -39,6 +39,22 @@ def test_a_builds_config_trains_and_is_never_replaced_unasked(runs):
 
 
 @pytest.mark.parametrize(
+    ("steps_per_s", "flags", "size"),
+    [(300, [], "small"), (9000, [], None), (300, ["--set", "preset_size=large"], "large")],
+)
+def test_a_slow_camera_with_discrete_actions_gets_the_small_size_on_a_gpu(
+    runs, monkeypatch, steps_per_s, flags, size
+):
+    spec = BehaviorSpec("Car", (Sensor("eye", (32, 32, 3)),), 0, (3,))
+    timing = Timing(1, steps_per_s, 1, 0, has_cameras=True, is_discrete=True)
+    monkeypatch.setattr(init, "_look", lambda *_: ({"Car": SeenBehavior(spec)}, EnvInfo(), timing))
+    monkeypatch.setattr(bench, "find_gpus", lambda: SimpleNamespace(gpus=[0]))
+    runs.command("init", "--env", "editor", *flags)
+    (file,) = runs.folder.glob("*.yaml")
+    assert yaml.safe_load(file.read_text())["behaviors"]["Car"].get("preset_size") == size
+
+
+@pytest.mark.parametrize(
     ("steps_per_s", "has_gpu", "flags", "preset"),
     [
         (100, False, [], "efficient"),

@@ -15,7 +15,8 @@ from headlight_trainer.autotune.env_count import (
     time_random_actions,
 )
 from headlight_trainer.config.fields import fold_case
-from headlight_trainer.config.presets.efficient import break_even
+from headlight_trainer.config.presets import EFFICIENT
+from headlight_trainer.config.presets.efficient import PACE_OF_SMALL_ON_A_GPU, break_even
 from headlight_trainer.config.run import RunConfig
 from headlight_trainer.envs.backend import EnvBackend
 from headlight_trainer.envs.manager import DisplayChoice, EnvManager
@@ -155,17 +156,22 @@ def fastest(results: list[DisplayResult]) -> DisplayResult:
     return max(results, key=lambda result: result.best.steps_per_s)
 
 
-def quicker_way(timing: Timing, config: RunConfig) -> tuple[bool, str]:
-    """Say whether the preset efficient should reach a score sooner than PPO here, and why."""
+def quicker_way(timing: Timing, config: RunConfig) -> tuple[dict[str, str], str]:
+    """The config keys that should reach a score soonest here, which are none for PPO, and why."""
     has_gpu = fold_case(config.torch_settings.device) != "cpu" and bool(find_gpus().gpus)
     limit = break_even(has_gpu, timing.has_cameras, timing.is_discrete)
     is_slow = timing.steps_per_s <= limit
-    return is_slow, (
+    reason = (
         f"{'The preset efficient' if is_slow else 'PPO'} should reach a score sooner: the "
         f"environment gives about {timing.steps_per_s:,.0f} steps/s, and on "
         f"{'a GPU' if has_gpu else 'a CPU'} the steps that "
         f"{'it' if is_slow else 'the preset efficient'} saves repay its updates up to {limit:,}."
     )
+    is_dqn_with_images = timing.has_cameras and timing.is_discrete
+    if has_gpu and is_dqn_with_images and timing.steps_per_s <= PACE_OF_SMALL_ON_A_GPU:
+        reason += " At this speed `preset_size: small` keeps up, and it needs fewer frames."
+        return {"preset": EFFICIENT, "preset_size": "small"}, reason
+    return {"preset": EFFICIENT} if is_slow else {}, reason
 
 
 def gain_over_software(results: list[DisplayResult]) -> float | None:

@@ -73,10 +73,11 @@ def first_config(
         envs = own_cores() if isinstance(asked, Unmeasured) else asked
         factor = envs / timing.num_envs if env_info.is_batched else min(envs, own_cores())
         timing = timing._replace(steps_per_s=factor * timing.steps_per_s)
-        is_efficient, reason = quicker_way(timing, config)
+        keys, reason = quicker_way(timing, config)
         console.say(reason)
-        if is_efficient:
-            request.set("preset", EFFICIENT)
+        for key, value in keys.items():
+            if (key,) not in request.every_behavior:
+                request.set(key, value)
     return config_for(request, behaviors, env_info)
 
 

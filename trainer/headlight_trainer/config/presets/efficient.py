@@ -17,6 +17,7 @@ _MIN_UPDATES = 10_000  # in a whole run, before the size large takes fewer for a
 # cores and on an H100 as measured from cameras, and on a GPU from vectors by estimate.
 STEPS_SAVED = 3
 _PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU, _PACE_OF_CAMERAS_ON_A_GPU = 100, 300, 1000, 8000
+PACE_OF_SMALL_ON_A_GPU = 3000  # with cameras
 _USUAL_COPIES = 32
 _EXPLORATION_UPDATES = 100  # over which epsilon falls, at the size large
 _GAMMA_ANNEAL_UPDATES = 5000  # over which the discount rises, at least, at the size large
