@@ -167,6 +167,8 @@ def _measure_row(name, row, options, scratch):
 def print_table(header, rows):
     """Print Markdown, without the columns that are empty in every row."""
     kept = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    if not kept:  # every side failed
+        return
     lines = list(zip(*kept, strict=True))
     for line in (lines[0], ["---"] * len(kept), *lines[1:]):
         print(f"| {' | '.join(map(str, line))} |")
