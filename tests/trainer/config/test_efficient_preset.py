@@ -32,6 +32,7 @@ def test_each_behavior_gets_its_own_algorithm_and_a_replay_that_fits():
     for spec in (DISCRETE, CONTINUOUS, HYBRID):
         config = config.fitted_to(spec)
     assert [config.behaviors[name].trainer_type for name in "ABC"] == ["dqn", "sac", "sac"]
+    assert all(config.behaviors[name].network_settings.normalize for name in "ABC")
     assert config.behaviors["A"].hyperparameters.buffer_init_steps < 300
     assert config.behaviors["C"].hyperparameters.buffer_size * 480 * 640 * 3 <= 2**31
 

@@ -106,7 +106,6 @@ def _tuned(trainer: str, has_images: bool) -> dict[str, Any]:
         hyper |= _SAC | (_SAC_WITH_IMAGES if has_images else {})
     else:
         hyper |= _DQN | (_DQN_WITH_IMAGES if has_images else _DQN_WITHOUT_IMAGES)
-        network["normalize"] = has_images
     return {
         "trainer_type": trainer,
         "hyperparameters": hyper,
