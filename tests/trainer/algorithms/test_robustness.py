@@ -98,17 +98,6 @@ def test_dqn_explores_no_more_when_it_is_resumed_with_more_steps():
     assert longer.policy.head.epsilon.item() == pytest.approx(0.05)
 
 
-@pytest.mark.parametrize(
-    ("step", "updates", "epsilon"), [(900, 2, 0.8), (50, 9, 0.5), (900, 10, 0)]
-)
-def test_dqn_explores_until_it_has_had_both_its_steps_and_its_updates(step, updates, epsilon):
-    hyper = {"exploration_steps": 100, "exploration_updates": 10, "exploration_final": 0}
-    behavior = behavior_of(VECTOR_SPEC, hyper=hyper, trainer_type="dqn")
-    behavior.algorithm.gradient_steps = updates
-    behavior.algorithm.advance_to(step)
-    assert behavior.policy.head.epsilon.item() == pytest.approx(epsilon)
-
-
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
 def test_an_action_that_is_not_a_number_is_never_sent(trainer):
     behavior = behavior_of(spec_for(trainer), trainer_type=trainer)

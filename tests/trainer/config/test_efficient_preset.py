@@ -103,21 +103,12 @@ def test_both_sizes_replay_a_step_equally_often_at_most(spec):
     assert len({each.batch_size / each.auto_steps_per_update[0] for each in (small, large)}) == 1
 
 
-def test_the_large_dqn_explores_for_some_updates_unless_the_user_says_how_long():
-    def updates(**keys):
-        return fitted(DISCRETE, preset_size="large", **keys).hyperparameters.exploration_updates
+def test_the_large_dqn_explores_for_longer_but_for_a_third_of_the_run_at_most():
+    def steps(**keys):
+        return fitted(DISCRETE, **keys).hyperparameters.exploration_steps
 
-    assert (updates(), updates(max_steps=600)) == (100, 50)
-    assert updates(hyperparameters__exploration_steps=10) == 0
-    assert fitted(DISCRETE).hyperparameters.exploration_updates == 0
-
-
-def test_a_stored_run_gets_no_newer_key_from_the_preset():
-    config = request_for(preset_size="large").resolve().fitted_to(DISCRETE)
-    stored = yaml.safe_load(to_yaml(config, keeps_open=True))
-    del stored["behaviors"]["A"]["hyperparameters"]["exploration_updates"]
-    resumed = Request(stored).resolve().fitted_to(DISCRETE)
-    assert resumed.settings_of("A").hyperparameters.exploration_updates == 0
+    assert (steps(preset_size="small"), steps(preset_size="large")) == (1500, 5000)
+    assert steps(preset_size="large", max_steps=600) == 200
 
 
 def test_many_copies_get_fewer_and_larger_updates():

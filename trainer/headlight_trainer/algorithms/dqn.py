@@ -97,10 +97,7 @@ class DQN(DqnTraits, ValueLearning):
     def advance_to(self, step: int) -> None:
         hyper, exploration = self.hyper, self.exploration
         length = hyper.exploration_steps or hyper.exploration_fraction * self.settings.max_steps
-        progress = step / max(1.0, length)
-        if hyper.exploration_updates:
-            progress = min(progress, self.gradient_steps / hyper.exploration_updates)
-        exploration.progress = min(1.0, max(exploration.progress, progress))
+        exploration.progress = min(1.0, max(exploration.progress, step / max(1.0, length)))
         first, last = hyper.exploration_initial, hyper.exploration_final
         if (epsilon := scheduled("linear", first, last, exploration.progress)) != self._epsilon:
             self._epsilon = epsilon

@@ -192,9 +192,6 @@ class DqnSettings(ValueLearningSettings):
     exploration_steps: Count | None = doc(
         None, "The steps over which that chance falls, instead of exploration_fraction."
     )
-    exploration_updates: Natural = doc(
-        0, "The fewest gradient steps over which that chance falls, however fast steps come."
-    )
     exploration_temperature: NonNegative = doc(
         0.0,
         "Draw actions from the softmax of their values over this, such as 0.02, in training and "

@@ -19,7 +19,8 @@ STEPS_SAVED = 3
 _PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU, _PACE_OF_CAMERAS_ON_A_GPU = 100, 300, 1000, 8000
 PACE_OF_SMALL_ON_A_GPU = 3000  # with cameras
 _USUAL_COPIES = 32
-_EXPLORATION_UPDATES = 100  # over which epsilon falls, at the size large
+# With less random play, the size large can settle on standing still in unfamiliar states.
+_EXPLORATION_STEPS = {"small": 1500, "large": 5000}
 _GAMMA_ANNEAL_UPDATES = 5000  # over which the discount rises, at least, at the size large
 _MIN_SEQUENCES = 8
 _MAX_CHOICES_WITH_BINS = 64
@@ -131,7 +132,8 @@ def _fit_to_the_run(settings: dict[str, Any], situation: Situation, has_images: 
     hyper["batch_size"] *= min(scale, 16)
     hyper["auto_steps_per_update"] = [scale * each for each in hyper["auto_steps_per_update"]]
     if settings["trainer_type"] == "dqn":
-        hyper["exploration_steps"] = max(1, min(steps // 3, 1500 * scale))
+        exploration_steps = scale * _EXPLORATION_STEPS[settings["preset_size"]]
+        hyper["exploration_steps"] = max(1, min(steps // 3, exploration_steps))
     if is_large:
         _enlarge(settings, has_images)
 
@@ -152,8 +154,6 @@ def _enlarge(settings: dict[str, Any], has_images: bool) -> None:
         settings["network_settings"]["vis_encode_type"] = "centered"
         # A discount that has risen before the encoder has learned can stall a run.
         hyper["gamma_steps"] = max(hyper["gamma_steps"], round(high * _GAMMA_ANNEAL_UPDATES))
-    if trainer == "dqn":
-        hyper["exploration_updates"] = min(_EXPLORATION_UPDATES, int(steps / 3 / high))
     hyper |= _LARGE_DQN_WITH_IMAGES if is_dqn_with_images else {}
 
 
@@ -170,8 +170,6 @@ def _fit_to_own_keys(settings: dict[str, Any], situation: Situation) -> None:
         hyper["batch_size"] = max(1, min(hyper["batch_size"], room // 2))
     if own.get(("hyperparameters", "exploration_fraction")) is not None:
         hyper.pop("exploration_steps", None)
-    if any(own.get(("hyperparameters", f"exploration_{key}")) for key in ("fraction", "steps")):
-        hyper.pop("exploration_updates", None)
     if own.get(("reward_signals", "extrinsic", "gamma")) is not None:
         del hyper["initial_gamma"]
     if memory is not None or own.get(("behavioral_cloning",)):
