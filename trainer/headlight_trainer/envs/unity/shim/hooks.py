@@ -1,5 +1,6 @@
 """The import hooks that let a user's own mlagents_envs script run on today's libraries."""
 
+import io
 import struct
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,25 @@ from headlight_trainer.envs.unity import compat
 _DECODER = "mlagents_envs.rpc_utils"
 
 
-class _ChannelsFirstLoader(SourceFileLoader):
+class PngStream(io.RawIOBase):
+    """Joined PNGs as a file that starts at `offset`.
+
+    It replaces the decoder's own, which cannot tell its length as Pillow 13.1 asks it to.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self.offset = io.BytesIO(data), 0
+        self.original_tell = self._data.tell
+
+    def readinto(self, buffer: Any) -> int:
+        return self._data.readinto(buffer)
+
+    def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
+        start = self.offset if whence == io.SEEK_SET else 0
+        return self._data.seek(start + position, whence) - self.offset
+
+
+class _DecoderLoader(SourceFileLoader):
     """Unity's package 3.0 announces frames as [C, H, W], which mlagents-envs 0.28.0 rejects."""
 
     def exec_module(self, module: ModuleType) -> None:
@@ -29,7 +48,7 @@ class _ChannelsFirstLoader(SourceFileLoader):
                     return frame.transpose(2, 0, 1)
             return channels_last(obs, expected_shape)
 
-        vars(module)["_observation_to_np_array"] = as_announced
+        vars(module).update(_observation_to_np_array=as_announced, OffsetBytesIO=PngStream)
 
 
 class _DecoderFinder:
@@ -39,7 +58,7 @@ class _DecoderFinder:
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name == _DECODER else None
         if spec and spec.origin:
-            spec.loader = _ChannelsFirstLoader(name, spec.origin)
+            spec.loader = _DecoderLoader(name, spec.origin)
         return spec
 
 
