@@ -13,9 +13,9 @@ _REPLAY_BYTES = 2 * 2**30
 _REPLAY_SHARE_OF_A_GPU = 0.4
 _MAX_STEPS_PER_UPDATE = 64  # of the size large, as in Beyond the Rainbow
 _MIN_UPDATES = 10_000  # in a whole run, before the size large takes fewer for a fast scene
-# It needs at most a third of PPO's steps. Its updates keep up with so many steps a second: on two
-# cores and on an H100 as measured from cameras, and on a GPU from vectors by estimate.
-STEPS_SAVED = 3
+STEPS_SAVED = 3  # PPO needs at least this many times the preset's steps
+# A pace is the steps a second that the preset's updates keep up with: on two cores and on an H100
+# as measured from cameras, and on a GPU from vectors by estimate.
 _PACE_OF_SAC, _PACE_OF_DQN, _PACE_ON_A_GPU, _PACE_OF_CAMERAS_ON_A_GPU = 100, 300, 1000, 8000
 PACE_OF_SMALL_ON_A_GPU = 3000  # with cameras
 _USUAL_COPIES = 32

@@ -16,7 +16,8 @@ _DECODER = "mlagents_envs.rpc_utils"
 class PngStream(io.RawIOBase):
     """Joined PNGs as a file that starts at `offset`.
 
-    It replaces the decoder's own, which cannot tell its length as Pillow 13.1 asks it to.
+    Pillow 13.1 asks a file for its length, which the decoder's `OffsetBytesIO` cannot tell. This
+    replaces that class, so it has the same `offset` and `original_tell`.
     """
 
     def __init__(self, data: bytes) -> None:
@@ -32,7 +33,10 @@ class PngStream(io.RawIOBase):
 
 
 class _DecoderLoader(SourceFileLoader):
-    """Unity's package 3.0 announces frames as [C, H, W], which mlagents-envs 0.28.0 rejects."""
+    """Loads the decoder of mlagents-envs 0.28.0, with `PngStream` and with channels-first frames.
+
+    Unity's package 3.0 announces frames as [C, H, W], which the decoder would reject.
+    """
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
