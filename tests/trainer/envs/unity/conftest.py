@@ -10,6 +10,7 @@ from headlight_trainer.envs.pool import PoolSettings, WorkerPool
 from headlight_trainer.envs.steps import Actions
 from headlight_trainer.envs.unity import messages
 from headlight_trainer.envs.unity.backend import UnityBackend
+from headlight_trainer.envs.unity.shim.hooks import PngStream
 from tests.scenes.pools import NoDisplay
 from tests.support import scene_command, wait_until
 
@@ -31,6 +32,15 @@ def numbered_actions(steps):
     numbers = np.arange(steps.deciding)[:, None]
     continuous = numbers / 4 + np.zeros(steps.spec.continuous)
     return Actions(continuous, numbers + np.zeros(len(steps.spec.branches), int))
+
+
+@pytest.fixture
+def official_decoder(monkeypatch):
+    """The decoder of mlagents_envs, with the stream that it needs to run on today's Pillow."""
+    from mlagents_envs import rpc_utils
+
+    monkeypatch.setattr(rpc_utils, "OffsetBytesIO", PngStream)
+    return rpc_utils
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from imagecodecs import png_encode
 
 from headlight_trainer.envs.unity.png import PngDecoder
-from headlight_trainer.envs.unity.shim.hooks import PngStream
 from headlight_trainer.envs.unity.side_channels import SideChannels
 from headlight_xorg.errors import HeadlightError
 
@@ -34,12 +33,11 @@ def decode(data, channels, mapping=()):
         (4, 8, [0, 1, 2, 3, -1, -1, 4, 5, 6, 7, -1, -1]),
     ],
 )
-def test_joined_and_gray_pngs_match_the_official_decoder(images, channels, mapping, monkeypatch):
-    from mlagents_envs.rpc_utils import process_pixels
-
-    monkeypatch.setattr("mlagents_envs.rpc_utils.OffsetBytesIO", PngStream)
+def test_joined_and_gray_pngs_match_the_official_decoder(
+    images, channels, mapping, official_decoder
+):
     data = b"".join(PNGS[:images])
-    official = process_pixels(data, channels, mapping) * 255
+    official = official_decoder.process_pixels(data, channels, mapping) * 255
     # Gray is rounded to a byte, which moves a mean of three by a third at most.
     assert decode(data, channels, mapping) == pytest.approx(official, abs=0.34)
 

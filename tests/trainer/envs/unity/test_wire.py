@@ -189,9 +189,9 @@ def read_recording(path):
     ("name", "version"),
     [("testhybridvis", "3.0.0"), ("testdcvis", "1.0.0"), ("ExpertGridWorld", "1.0.0")],
 )
-def test_frames_of_real_players_decode_to_the_official_pixels(play, name, version):
-    from mlagents_envs import rpc_utils
-
+def test_frames_of_real_players_decode_to_the_official_pixels(
+    play, official_decoder, name, version
+):
     brain, infos = read_recording(UNITY_DATA / "demos" / f"{name}.demo")
     for info in infos:
         info.done = False  # so that every frame is delivered, in order
@@ -201,8 +201,8 @@ def test_frames_of_real_players_decode_to_the_official_pixels(play, name, versio
     for info, polled in zip(infos, played.polled, strict=True):
         recorded, ours = info.observations[0], polled.steps[0].obs[0][0]
         if recorded.compression_type:
-            official = rpc_utils.process_pixels(recorded.compressed_data, 3)
+            official = official_decoder.process_pixels(recorded.compressed_data, 3)
             assert np.array_equal(ours / np.float32(255), official)
         else:
-            assert np.array_equal(ours, rpc_utils._observation_to_np_array(recorded))
+            assert np.array_equal(ours, official_decoder._observation_to_np_array(recorded))
         assert ours.std() > 0
