@@ -135,6 +135,7 @@ def measure(rows, options):
     if unknown := set(options.rows or ()) - set(rows):
         sys.exit(f"There is no row {unknown.pop()!r}. The rows are: {', '.join(rows)}.")
     known = sorted({side for row in rows.values() for side in row.sides})
+    known += [BASE] if options.base else []
     if unknown := set(options.sides or ()) - set(known):
         sys.exit(f"There is no side {unknown.pop()!r}. The sides are: {', '.join(known)}.")
     with tempfile.TemporaryDirectory(prefix="bench-") as name:

@@ -55,6 +55,13 @@ def test_a_side_that_fails_is_shown_as_failed_and_the_others_go_on(capsys):
         harness.finish(results)
 
 
+def test_another_commit_can_be_measured_alone(monkeypatch):
+    monkeypatch.setattr(harness, "check_out", lambda commit, folder: folder.mkdir())
+    rows = {"row": harness.Row("Row", {harness.OURS: lambda trial: trial.sources.name})}
+    options = harness.make_parser("").parse_args(["--base", "main", "--sides", "base"])
+    assert harness.measure(rows, options) == {"row": {"base": ["base"]}}
+
+
 def test_the_time_to_a_score_is_the_longer_of_updating_and_waiting():
     steps, returns = np.array([500, 1000, 1500, 2000]), np.array([0.0, 1.0, 0.6, 1.2])
     assert steps_to(0.85, steps, returns) == 2000
